@@ -1,0 +1,82 @@
+"""Host data as people hold it (lists, masked arrays, data frames), read as plain NumPy arrays."""
+
+import decimal
+import numbers
+from typing import Any
+
+import numpy as np
+
+from ._types import Array, Arrays
+
+_NUMBER_OR_MISSING = (numbers.Real, decimal.Decimal, np.bool_, type(None))
+
+
+def as_numpy(name: str, data: Any) -> Array:
+    """A real array, without a copy where `data` holds one. Missing values become NaN."""
+    try:
+        x = np.asarray(data)
+    except ValueError as error:
+        raise ValueError(f"{name} is not a rectangular array of numbers: {error}") from error
+    if x.dtype.kind == "O":
+        if hasattr(data, "isna"):
+            x = np.where(np.asarray(data.isna()), None, x)
+        strangers = [t for t in set(map(type, x.flat)) if not issubclass(t, _NUMBER_OR_MISSING)]
+        if strangers:
+            raise not_real(name, strangers[0].__name__)
+        return x.astype(np.float64)
+    if x.dtype.kind not in "biuf" and not np.can_cast(x.dtype, np.float64):  # bfloat16 can
+        raise not_real(name, x.dtype)
+    return x
+
+
+def not_real(name: str, found: object) -> TypeError:
+    return TypeError(
+        f"{name} must be a dense array of real numbers or booleans, but holds {found}: "
+        "convert it to a float array first"
+    )
+
+
+def mask_of(data: Any) -> Array | None:
+    """The mask of a NumPy masked array that has one."""
+    # The exact-type test spares plain arrays the import of numpy.ma.
+    if type(data) is np.ndarray or not isinstance(data, np.ndarray):
+        return None
+    mask = np.ma.getmask(data)
+    return None if mask is np.ma.nomask else mask
+
+
+def column_labels(*frames: Any) -> tuple[Any, ...]:
+    for frame in frames:
+        if hasattr(frame, "columns"):
+            return tuple(frame.columns)
+    return ()
+
+
+def check_pairing(arguments: Arrays) -> None:
+    """Raise where labels show that pairing the arguments by position would be wrong."""
+    for attribute, remedy in (
+        ("index", "{other}.loc[{first}.index]"),
+        ("columns", "{other}[list({first}.columns)]"),
+        ("dims", "{other}.transpose(*{first}.dims)"),
+    ):
+        labelled = [
+            (name, labels)
+            for name, data in arguments.items()
+            if hasattr(labels := getattr(data, attribute, None), "__len__")
+        ]
+        for other, labels in labelled[1:]:
+            first, expected = labelled[0]
+            if _is_reordered(labels, expected):
+                raise ValueError(
+                    f"{first} and {other} have the same {attribute} in another order, and are "
+                    f"paired by position: pass {remedy.format(first=first, other=other)}, or "
+                    "plain arrays if position is what you mean"
+                )
+
+
+def _is_reordered(labels: Any, expected: Any) -> bool:
+    if len(labels) != len(expected):
+        return False
+    if hasattr(labels, "equals") and hasattr(expected, "equals"):  # a pandas index may be long
+        return not labels.equals(expected) and bool(labels.isin(expected).all())
+    return list(labels) != list(expected) and set(labels) == set(expected)

@@ -1,0 +1,122 @@
+"""The fused engine: one vectorised, threaded pass over NumPy arrays as they lie.
+
+The arrays are cut into blocks of samples by outputs, and the blocks are dealt to tasks. Both depend
+on shapes and strides alone, and each task has sums of its own, so the threads cannot change a bit.
+"""
+
+import math
+import platform
+
+import numpy as np
+from numba.core.registry import cpu_target
+
+from .._libraries.numpy import BFLOAT16
+from .._shapes import collapsed
+from .._terms import Terms
+from .._types import Array, Arrays, Axes, Shape
+from . import simd, threads, tiling
+from .kernel import compile_kernel
+
+PIECE = 2**27  # elements per call of the kernel, which bounds its partial sums
+TASK = 2**18  # elements
+_BLOCK = 2**12  # elements, which stay in the first cache
+_LANES = 8
+_MAX_SHUFFLED_STEP = 7  # closer elements are loaded together and shuffled apart
+_HAS_FLOAT16 = (  # without the instruction, LLVM calls a function that may not be there
+    platform.machine().lower() in ("arm64", "aarch64")
+    or "+f16c" in cpu_target.target_context.codegen().magic_tuple()[2]
+)
+import os
+T = dict(rows=8, cols=1024, ahead=1, along=512, narrow=4096, lanes=8)
+
+
+def serves(operands: Arrays) -> bool:
+    return max(operands["y_true"].shape) >= _LANES and all(map(_code, operands.values()))
+
+
+def add_up(terms: Terms, operands: Arrays, axes: Axes) -> Arrays:
+    shape = operands["y_true"].shape
+    piece = tiling.tile_shape(shape, range(len(shape)), PIECE)
+    return tiling.by_tiles(lambda part: _add_up_piece(terms, part, axes), operands, piece, axes)
+
+
+def _code(x: Array) -> str | None:
+    """The dtype as `simd` names it, if it reads that dtype."""
+    if x.dtype.kind == "V":
+        return "B2" if x.dtype == BFLOAT16 or x.dtype.name == "bfloat16" else None
+    code = f"{x.dtype.kind}{x.itemsize}"
+    is_float = code in ("f4", "f8") or (code == "f2" and _HAS_FLOAT16)
+    return code if x.dtype.isnative and (is_float or code[0] in "biu") else None
+
+
+def _add_up_piece(terms: Terms, operands: Arrays, axes: Axes) -> Arrays:
+    # A leading axis of length 1, so that there always is an output axis.
+    shape = (1, *operands["y_true"].shape)
+    strides = [(0, *tiling.strides_of(x)) for x in operands.values()]
+    samples = tuple(axis + 1 for axis in axes)
+    outputs = tuple(axis for axis in range(len(shape)) if axis not in samples)
+
+    lane_axis = _innermost_long(shape, tuple(range(len(shape))))
+    along_samples = lane_axis in samples
+    down = _innermost_long(shape, samples)
+    across = outputs[-1] if along_samples else lane_axis
+    lanes = T["lanes"] if shape[lane_axis] >= T["lanes"] else 8
+    block = [1] * len(shape)
+    if along_samples:
+        interleaved = across > down
+        block[down] = min(shape[down], T["narrow"] // shape[across] // 16 * 16 if interleaved else _BLOCK)
+        block[across] = min(shape[across], max(_LANES, _BLOCK // block[down]))
+        ahead = block[down] if interleaved else T["along"]
+    else:
+        block[across] = min(shape[across], T["cols"])
+        block[down] = min(shape[down], max(T["rows"], _BLOCK // block[across]))
+        ahead = block[down] * T["ahead"]
+
+    counts = [n // step for n, step in zip(shape, block, strict=True)]
+    sample_blocks = math.prod(counts[axis] for axis in samples)
+    output_blocks = math.prod(counts[axis] for axis in outputs)
+    per_task = max(1, TASK // math.prod(block))
+    per_chunk = min(sample_blocks, max(per_task, 1024 // block[down]))  # few sums beside the data
+    per_group = max(1, per_task // per_chunk)
+    chunks = math.ceil(sample_blocks / per_chunk)
+    tasks = chunks * math.ceil(output_blocks / per_group)
+
+    names = terms.summed(operands)
+    sums = np.zeros((chunks, len(names), *collapsed(shape, samples)))
+    variant = simd.Variant(
+        terms,
+        tuple(
+            simd.Operand(name, _code(x) or "", _step(x, own[lane_axis]))
+            for (name, x), own in zip(operands.items(), strides, strict=True)
+        ),
+        lanes,
+        along_samples,
+    )
+    kernel = compile_kernel(variant)
+    is_sample = [axis in samples for axis in range(len(shape))]
+    grid = np.array([is_sample, shape, block, *strides, tiling.strides_of(sums[0, 0])], np.int64)
+    grid = grid.T.copy()
+    arrays = [*operands.values(), sums]
+    plan = (down, across, sample_blocks, output_blocks, per_chunk, per_group, *sums.strides[:2], ahead)
+    addresses = np.array([x.ctypes.data for x in arrays], np.int64)
+
+    # Waking a thread takes as long as a task does.
+    workers = max(1, min(threads.count(), tasks // 2))
+    jobs = min(tasks, 4 * workers) if workers > 1 else 1
+
+    def run(job: int, keep_alive: list[Array] = arrays) -> None:
+        kernel(grid, addresses, plan, tasks * job // jobs, tasks * (job + 1) // jobs)
+
+    threads.map_jobs(run, range(jobs), workers)
+    total = np.add.reduce(sums) if chunks > 1 else sums[0]
+    return dict(zip(names, total[:, 0], strict=True))
+
+
+def _innermost_long(shape: Shape, axes: Axes) -> int:
+    """The innermost of the axes that fills a vector, or else the longest."""
+    return max(axes, key=lambda axis: (min(shape[axis], _LANES), axis))
+
+
+def _step(x: Array, stride: int) -> int:
+    step, rest = divmod(stride, x.itemsize)
+    return int(step) if rest == 0 and 0 <= step <= _MAX_SHUFFLED_STEP else simd.ANY_STEP

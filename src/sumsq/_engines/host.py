@@ -1,0 +1,55 @@
+"""The choice of engine for large NumPy arrays, from the inputs alone."""
+
+import functools
+import importlib
+import math
+import os
+import threading
+from types import ModuleType
+
+from .._libraries import Library
+from .._shapes import size_along
+from .._terms import Terms
+from .._types import Arrays, Axes
+from . import blocks
+
+FUSED_FROM = 2**16  # elements
+
+# Held while Numba is imported or compiles, so that no child is forked with its locks taken.
+compiling = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=compiling.acquire, after_in_parent=compiling.release, after_in_child=compiling.release
+    )
+
+
+@functools.cache
+def fused_engine() -> ModuleType | None:
+    """The Numba engine, if the `fast` extra is installed."""
+    with compiling:
+        try:
+            importlib.import_module("numba")
+        except ImportError:
+            return None
+        return importlib.import_module(".fused", __package__)
+
+
+def add_up(library: Library, terms: Terms, operands: Arrays, axes: Axes) -> Arrays:
+    """The sum of each term over `axes`, which are kept. The operands are in memory order."""
+    if operands["y_true"].size >= FUSED_FROM and (fused := fused_engine()) and fused.serves(operands):
+        sums: Arrays = fused.add_up(terms, operands, axes)
+        return sums
+    return blocks.add_up(terms, operands, axes)
+
+
+def probe(samples: Arrays, axes: Axes) -> Arrays:
+    """A few evenly spread samples, whose mean is nearly always a good enough pivot."""
+    y = samples["y_true"]
+    wanted = max(8, 512 * size_along(y.shape, axes) // y.size)
+    index = [slice(None)] * y.ndim
+    for place, axis in enumerate(sorted(axes, key=y.shape.__getitem__)):
+        taken = min(y.shape[axis], math.ceil(wanted ** (1 / (len(axes) - place))))
+        step = y.shape[axis] // taken
+        index[axis] = slice(step // 2, None, step)
+        wanted = math.ceil(wanted / taken)
+    return {name: x[tuple(index)] for name, x in samples.items()}

@@ -1,0 +1,94 @@
+"""The Numba kernel of the fused engine: the loops around the strips of `simd`."""
+
+import contextlib
+import functools
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+from numba.np.unsafe.ndarray import to_fixed_tuple
+
+from .. import _terms
+from .._types import Array
+from . import simd
+from .host import compiling
+
+# The columns of a grid, which has a row per axis. A stride for each address follows them.
+IS_SAMPLE, LENGTH, BLOCK, STRIDES = range(4)
+
+_SOURCES = b"".join(Path(module.__file__ or "").read_bytes() for module in (_terms, simd))
+_variants: dict[str, simd.Variant] = {}
+
+
+@intrinsic(prefer_literal=True)  # type: ignore[untyped-decorator]
+def _strip(context: Any, key: Any, at: Any, down: Any, across: Any, place: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        at, down, across, place = (cgutils.unpack_tuple(builder, x) for x in arguments[1:])
+        simd.emit_strip(builder, _variants[key.literal_value], at, down, across, *place)
+
+    return types.void(key, at, down, across, types.UniTuple(types.int64, 6)), generate
+
+
+@functools.cache
+def compile_kernel(variant: simd.Variant) -> Any:
+    # Numba's cache knows a function by its name and its file alone, so the name holds the rest.
+    recipe = repr(variant).encode() + _SOURCES
+    key = hashlib.sha256(recipe).hexdigest()[:16]
+    _variants[key] = variant
+    width, lanes, along_samples = len(variant.operands) + 1, variant.lanes, variant.along_samples
+
+    def kernel(grid: Array, addresses: Array, plan: Any, first: int, last: int) -> None:
+        """Run some tasks, each of which sums a range of sample blocks for a range of outputs."""
+        down_axis, across_axis, sample_blocks, output_blocks = plan[:4]
+        per_chunk, per_group, chunk_stride, sum_stride, ahead = plan[4:]
+        down = to_fixed_tuple(grid[down_axis, STRIDES:], width)
+        across = to_fixed_tuple(grid[across_axis, STRIDES:], width)
+        groups = (output_blocks + per_group - 1) // per_group
+        corner = np.empty(width, np.int64)
+        for task in range(first, last):
+            chunk, group = task // groups, task % groups
+            for s in range(chunk * per_chunk, min((chunk + 1) * per_chunk, sample_blocks)):
+                for o in range(group * per_group, min((group + 1) * per_group, output_blocks)):
+                    for k in range(width):
+                        corner[k] = addresses[k]
+                    corner[width - 1] += chunk * chunk_stride
+                    sample_rest, output_rest, rows, columns = s, o, 1, 1
+                    for axis in range(len(grid) - 1, -1, -1):
+                        length, block = grid[axis, LENGTH], grid[axis, BLOCK]
+                        count = length // block  # the last block takes the remainder
+                        if grid[axis, IS_SAMPLE]:
+                            sample_rest, index = divmod(sample_rest, count)
+                        else:
+                            output_rest, index = divmod(output_rest, count)
+                        extent = block if index < count - 1 else length - index * block
+                        rows = extent if axis == down_axis else rows
+                        columns = extent if axis == across_axis else columns
+                        for k in range(width):
+                            corner[k] += index * block * grid[axis, STRIDES + k]
+                    at = to_fixed_tuple(corner, width)
+
+                    # A last, partial vector overlaps the one before it.
+                    if along_samples:
+                        vectors, rest = divmod(rows, lanes)
+                        for column in range(columns):
+                            _strip(key, at, down, across, (0, column, vectors, 0, sum_stride, ahead))
+                            if rest:
+                                tail = (rows - lanes, column, 1, lanes - rest, sum_stride, ahead)
+                                _strip(key, at, down, across, tail)
+                    else:
+                        for column in range(0, columns, lanes):
+                            start = min(column, columns - lanes)
+                            strip = (0, start, rows, column - start, sum_stride, ahead)
+                            _strip(key, at, down, across, strip)
+
+    kernel.__qualname__ = f"kernel_{key}"
+    with compiling:
+        compiled = numba.njit(nogil=True, error_model="numpy")(kernel)
+        with contextlib.suppress(RuntimeError):  # no folder is writable: compile in each process
+            compiled.enable_caching()
+        compiled.compile("void(i8[:, ::1], i8[::1], UniTuple(i8, 9), i8, i8)")
+    return compiled

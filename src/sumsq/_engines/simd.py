@@ -1,0 +1,194 @@
+"""The innermost loop of the fused engine, as explicit SIMD.
+
+`Terms.factors` is called on symbols that emit LLVM instructions. Unlike a loop left to the
+auto-vectoriser, this needs no licence to reorder arithmetic, and reads float16 and bfloat16.
+"""
+
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+from numba.core import cgutils
+
+from .._terms import Terms, is_flag
+
+_DOUBLE, _INT32, _INT64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
+_FLOATS = {"f4": ir.FloatType(), "f8": _DOUBLE, "f2": ir.HalfType()}
+
+ANY_STEP = -1  # a step between lanes that is known only at run time
+
+
+class Operand(NamedTuple):
+    name: str
+    dtype: str  # NumPy's kind and size, as in "f4"; "B2" is bfloat16
+    step: int  # elements from one lane to the next, or ANY_STEP
+
+
+class Variant(NamedTuple):
+    """All that a kernel is compiled for."""
+
+    terms: Terms
+    operands: tuple[Operand, ...]
+    lanes: int
+    along_samples: bool  # whether the lanes are samples of one output, or each an output of its own
+
+
+class Vector:
+    """A SIMD value whose operators emit instructions."""
+
+    def __init__(self, builder: Any, value: Any) -> None:
+        self.builder, self.value = builder, value
+
+    def _emit(self, instruction: str, other: "Vector | float", *predicate: str) -> "Vector":
+        emit = getattr(self.builder, instruction)
+        return Vector(self.builder, emit(*predicate, self.value, self._unwrap(other)))
+
+    def _unwrap(self, x: "Vector | float") -> Any:
+        return x.value if isinstance(x, Vector) else _splat(_DOUBLE, self.value.type.count, x)
+
+    def __sub__(self, other: "Vector") -> "Vector":
+        return self._emit("fsub", other)
+
+    def __mul__(self, other: "Vector") -> "Vector":
+        return self._emit("fmul", other)
+
+    def __and__(self, other: "Vector") -> "Vector":
+        return self._emit("and_", other)
+
+    def __or__(self, other: "Vector") -> "Vector":
+        return self._emit("or_", other)
+
+    def __invert__(self) -> "Vector":
+        return Vector(self.builder, self.builder.not_(self.value))
+
+    def __ge__(self, other: float) -> "Vector":
+        return self._emit("fcmp_ordered", other, ">=")
+
+    def __eq__(self, other: Any) -> Any:
+        return self._emit("fcmp_ordered", other, "==")
+
+    def __ne__(self, other: Any) -> Any:
+        return self._emit("fcmp_unordered", other, "!=")
+
+    def select(self, chosen: "Vector | float", other: "Vector | float") -> "Vector":
+        value = self.builder.select(self.value, self._unwrap(chosen), self._unwrap(other))
+        return Vector(self.builder, value)
+
+
+def emit_strip(
+    builder: Any,
+    variant: Variant,
+    corners: list[Any],
+    down: list[Any],
+    across: list[Any],
+    row: Any,
+    column: Any,
+    vectors: Any,
+    repeated: Any,
+    sum_stride: Any,
+    ahead: Any,
+) -> None:
+    """Add the terms of some vectors to the sums, leaving out the first `repeated` lanes.
+
+    The strip starts at (`row`, `column`) of a block of samples by outputs, and runs down it. The
+    lists hold the block's address and strides for each operand, and last for the first of the sums.
+    """
+    lanes = variant.lanes
+    addresses = [
+        builder.add(corner, builder.add(builder.mul(row, d), builder.mul(column, a)))
+        for corner, d, a in zip(corners, down, across, strict=True)
+    ]
+    lane_strides = down if variant.along_samples else across
+    strides = [builder.mul(d, _INT64(lanes if variant.along_samples else 1)) for d in down]
+    zeros = _splat(_DOUBLE, lanes, 0.0)
+
+    def load(place: int, address: Any) -> Vector:
+        operand = variant.operands[place]
+        raw = _load(builder, operand, lanes, address, lane_strides[place])
+        return Vector(builder, _widen(builder, operand, raw))
+
+    names = [operand.name for operand in variant.operands]
+    per_output = {k: load(i, addresses[i]) for i, k in enumerate(names) if _is_per_output(k)}
+    totals = {k: cgutils.alloca_once_value(builder, zeros) for k in variant.terms.summed(names)}
+    with cgutils.for_range(builder, vectors) as loop:
+        sample = dict(per_output)
+        for place, name in enumerate(names):
+            if name not in sample:
+                address = builder.add(addresses[place], builder.mul(loop.index, strides[place]))
+                _prefetch(builder, builder.add(address, builder.mul(ahead, down[place])))
+                sample[name] = load(place, address)
+        for name, term in variant.terms.factors(sample, Vector.select).items():
+            value = term[0].value
+            if len(term) == 2:
+                value = builder.fmul(value, term[1].value, flags=["contract"])
+            total = builder.fadd(builder.load(totals[name]), value, flags=["contract"])
+            builder.store(total, totals[name])
+
+    lane = ir.Constant(ir.VectorType(_INT64, lanes), list(range(lanes)))
+    is_new = builder.icmp_signed(">=", lane, _broadcast(builder, repeated, lanes))
+    for place, name in enumerate(totals):
+        total = builder.select(is_new, builder.load(totals[name]), zeros)
+        while variant.along_samples and (half := total.type.count // 2):
+            halves = [_shuffle(builder, total, range(i, i + half)) for i in (0, half)]
+            total = builder.fadd(*halves)
+        address = builder.add(addresses[-1], builder.mul(sum_stride, _INT64(place)))
+        pointer = builder.inttoptr(address, total.type.as_pointer())
+        builder.store(builder.fadd(builder.load(pointer, align=1), total), pointer, align=1)
+
+
+def _is_per_output(name: str) -> bool:
+    return name == "scale" or name.startswith("pivot_")
+
+
+def _load(builder: Any, operand: Operand, lanes: int, address: Any, lane_stride: Any) -> Any:
+    element = _FLOATS.get(operand.dtype) or ir.IntType(8 * int(operand.dtype[1]))
+
+    def read(at: Any, kind: Any) -> Any:
+        return builder.load(builder.inttoptr(at, kind.as_pointer()), align=1)
+
+    if operand.step == 0:
+        return _broadcast(builder, read(address, element), lanes)
+    if operand.step == ANY_STEP:
+        vector = ir.Constant(ir.VectorType(element, lanes), ir.Undefined)
+        for lane in range(lanes):
+            at = builder.add(address, builder.mul(lane_stride, _INT64(lane)))
+            vector = builder.insert_element(vector, read(at, element), _INT32(lane))
+        return vector
+    span = (lanes - 1) * operand.step + 1
+    covering = read(address, ir.VectorType(element, span))
+    return _shuffle(builder, covering, range(0, span, operand.step))
+
+
+def _widen(builder: Any, operand: Operand, raw: Any) -> Any:
+    """As booleans for a flag, else as float64."""
+    lanes, kind = raw.type.count, operand.dtype[0]
+    doubles = ir.VectorType(_DOUBLE, lanes)
+    if kind == "b":
+        flags = builder.icmp_unsigned("!=", raw, _splat(raw.type.element, lanes, 0))
+        return flags if is_flag(operand.name) else builder.uitofp(flags, doubles)
+    if kind in "iu":
+        return (builder.sitofp if kind == "i" else builder.uitofp)(raw, doubles)
+    if kind == "B":  # the upper half of a float32
+        bits = builder.shl(builder.zext(raw, ir.VectorType(_INT32, lanes)), _splat(_INT32, lanes, 16))
+        raw = builder.bitcast(bits, ir.VectorType(ir.FloatType(), lanes))
+    return builder.fpext(raw, doubles)
+
+
+def _prefetch(builder: Any, address: Any) -> None:
+    pointer = builder.inttoptr(address, cgutils.voidptr_t)
+    signature = ir.FunctionType(ir.VoidType(), [pointer.type, _INT32, _INT32, _INT32])
+    prefetch = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+    builder.call(prefetch, [pointer, _INT32(0), _INT32(2), _INT32(1)])  # to read, into L2, as data
+
+
+def _splat(element: Any, lanes: int, value: float) -> Any:
+    return ir.Constant(ir.VectorType(element, lanes), [value] * lanes)
+
+
+def _shuffle(builder: Any, vector: Any, picks: Any) -> Any:
+    indices = ir.Constant(ir.VectorType(_INT32, len(picks)), list(picks))
+    return builder.shuffle_vector(vector, vector, indices)
+
+
+def _broadcast(builder: Any, scalar: Any, lanes: int) -> Any:
+    single = ir.Constant(ir.VectorType(scalar.type, 1), ir.Undefined)
+    return _shuffle(builder, builder.insert_element(single, scalar, _INT32(0)), [0] * lanes)

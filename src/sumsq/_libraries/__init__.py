@@ -1,0 +1,31 @@
+"""Which array library holds an array. No library is imported that the user has not imported."""
+
+import sys
+
+import array_api_compat
+import numpy as np
+
+from .._types import Array
+from .base import Library
+from .numpy import NUMPY
+
+__all__ = ["NUMPY", "Library", "library_of"]
+
+
+def library_of(x: Array) -> Library:
+    """The library of `x`. Host data of every kind belongs to NumPy."""
+    if (torch := sys.modules.get("torch")) and isinstance(x, torch.Tensor):
+        from .torch import Torch
+
+        return Torch.on(x.device)
+    if isinstance(x, (np.ndarray, np.generic, list, tuple, float, int)):
+        return NUMPY
+    if (jax := sys.modules.get("jax")) and isinstance(x, jax.Array):
+        from .jax import Jax
+
+        return Jax.current()
+    if not array_api_compat.is_array_api_obj(x):
+        return NUMPY
+    xp, device = array_api_compat.array_namespace(x), array_api_compat.device(x)
+    floats = xp.__array_namespace_info__().dtypes(device=device, kind="real floating")
+    return Library(xp, device, floats.get("float64", xp.float32))

@@ -1,0 +1,114 @@
+"""The few things that the statistics need and the array API standard leaves to each library."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeVar
+
+import array_api_compat
+import numpy as np
+
+from .._shapes import without
+from .._terms import Factors, product
+from .._types import Array, Arrays, Axes, Shape
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Library:
+    """An array library on one device, with its working float. Serves any standard library."""
+
+    xp: Any
+    device: Any
+    dtype: Any
+
+    # Whether values may steer Python code. Elsewhere that would stall a device or break a trace.
+    can_look: ClassVar[bool] = False
+
+    @property
+    def name(self) -> str:
+        name: str = self.xp.__name__.removeprefix("array_api_compat.")
+        return name if self.device is None else f"{name} on {self.device}"
+
+    @property
+    def is_double(self) -> bool:
+        return bool(self.dtype != self.xp.float32)
+
+    @property
+    def smallest(self) -> float:
+        """The smallest mean square whose terms keep their digits in the working float."""
+        return 2.0**-970 if self.is_double else 2.0**-103
+
+    @property
+    def block(self) -> float:
+        """How many terms one `sum` may add, given that it may add them one by one."""
+        return 4096 if self.is_double else 64
+
+    def beside(self, x: Array) -> "Library":
+        """This library, set to make new arrays where `x` lies."""
+        return self
+
+    def run(self, function: Callable[..., Result], *arrays: Any, **static: Any) -> Result:
+        """`function(self, *arrays, **static)`, as one computation and without warnings."""
+        with np.errstate(all="ignore"):
+            return function(self, *arrays, **static)
+
+    def host_views(self, arrays: Arrays) -> Arrays | None:
+        """The arrays as NumPy views, if nothing is lost by reading them that way."""
+        return None
+
+    def from_host(self, x: Array) -> Array:
+        """A NumPy array of booleans or of the working float, as an array of this library."""
+        return self.xp.asarray(x, device=self.device)
+
+    def to_host(self, x: Array) -> Array | None:
+        """The values as a NumPy array, or None where there are none yet, as in a trace."""
+        if array_api_compat.is_cupy_array(x):
+            return x.get()
+        return np.from_dlpack(x) if hasattr(x, "__dlpack__") else np.asarray(x)
+
+    def unwrap(self, x: Array) -> Array:
+        """`x` in the form in which the library's own reductions return it."""
+        return x
+
+    def drop_axes(self, x: Array, axes: Axes) -> Array:
+        """`x` without some axes of length 1."""
+        return self.unwrap(self.xp.reshape(x, without(tuple(x.shape), axes)))
+
+    def is_real(self, x: Array) -> bool:
+        return not self.xp.isdtype(x.dtype, "complex floating")
+
+    def cast(self, x: Array) -> Array:
+        return self.xp.astype(x, self.dtype, copy=False)
+
+    def full(self, shape: Shape, value: float) -> Array:
+        return self.xp.full(shape, value, dtype=self.dtype, device=self.device)
+
+    def where(self, condition: Array, chosen: Array, other: Array) -> Array:
+        """`xp.where` that takes two numbers too. The result may need broadcasting."""
+        if isinstance(chosen, float):
+            chosen = self.full((), chosen)
+        return self.xp.where(condition, chosen, other)
+
+    def surely(self, condition: Array) -> bool:
+        """True if the condition is known, at no cost in waiting, to hold everywhere."""
+        return False
+
+    def constant(self, x: Array) -> Array:
+        """`x` without a gradient."""
+        return x
+
+    def opaque(self, x: Array) -> Array:
+        """`x`, with how it was computed hidden from a compiler's algebra."""
+        return x
+
+    def divide(self, numerator: Array, denominator: Array) -> Array:
+        """Division whose gradient does not square the denominator."""
+        return numerator / denominator
+
+    def sum_products(self, factors: Factors, axis: int) -> Arrays:
+        """The sum along `axis`, which is kept, of each term."""
+        return {
+            name: self.xp.sum(product(term), axis=axis, keepdims=True)
+            for name, term in factors.items()
+        }

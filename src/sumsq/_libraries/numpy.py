@@ -1,0 +1,57 @@
+"""NumPy, the one library whose values can be looked at for free."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from .._terms import Factors, product
+from .._types import Array, Arrays, Shape
+from .base import Library
+
+# NumPy has no bfloat16: tensors of it are viewed as their bits under this dtype.
+BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
+
+
+class NumPy(Library):
+    can_look: ClassVar[bool] = True
+
+    def host_views(self, arrays: Arrays) -> Arrays:
+        return arrays
+
+    def from_host(self, x: Array) -> Array:
+        return x
+
+    def to_host(self, x: Array) -> Array:
+        return np.asarray(x)
+
+    def unwrap(self, x: Array) -> Array:
+        return x if x.ndim else x[()]
+
+    def cast(self, x: Array) -> Array:
+        if x.dtype == BFLOAT16:
+            x = (x.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+        return x.astype(np.float64, order="C", copy=False)
+
+    def full(self, shape: Shape, value: float) -> Array:
+        return np.full(shape, value, np.float64)
+
+    def where(self, condition: Array, chosen: Array, other: Array) -> Array:
+        if isinstance(chosen, np.ndarray) and self.surely(condition):
+            return chosen
+        if isinstance(other, float) and other == 0:
+            # np.where branches on each element, which is slow under a random mask.
+            return (np.asarray(chosen).view(np.int64) * condition).view(np.float64)
+        return np.where(condition, chosen, other)
+
+    def surely(self, condition: Array) -> bool:
+        return bool(np.count_nonzero(condition) == condition.size)
+
+    def sum_products(self, factors: Factors, axis: int) -> Arrays:
+        # The ufuncs themselves: np.sum's wrapper takes longer than a small sum does.
+        return {
+            name: np.add.reduce(product(term), axis, keepdims=True)
+            for name, term in factors.items()
+        }
+
+
+NUMPY = NumPy(np, None, np.float64)

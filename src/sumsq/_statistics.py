@@ -1,0 +1,89 @@
+"""The statistics: from `Averages` to the mean squares of a decomposition, pooled or not.
+
+Everything is a weighted mean, not a sum, so that no ratio depends on the scale of the weights.
+"""
+
+import math
+
+from ._centring import Averages
+from ._engines import standard
+from ._libraries import Library
+from ._types import Array, Arrays, Axes
+
+
+def fvu_squares(library: Library, averages: Averages, baseline: Array | None) -> Arrays:
+    """The two mean squares of which FVU is the ratio."""
+    total = averages.values["yy"]
+    if baseline is not None:
+        gap = _mean_less_baseline(library, averages, "y", baseline)
+        total = total + gap * gap
+    return {"weight": averages.weight, "total": total, "residual": averages.values["rr"]}
+
+
+def all_squares(library: Library, averages: Averages, baseline: Array | None) -> Arrays:
+    """Every mean square behind a `Decomposition`."""
+    where, values = library.where, averages.values
+    mean_e = averages.pivots["e"] + values["e"]
+    bias = mean_e * mean_e
+    gap = -mean_e if baseline is None else _mean_less_baseline(library, averages, "p", baseline)
+    var_y, var_p, cov_yp = values["yy"], values["pp"], values["yp"]
+
+    # Under a huge bias, rounding y - pred wipes out its variation; y and pred still hold it.
+    spread = var_y + var_p
+    derived_var_e = spread - 2 * cov_yp
+    error_is_sharp = ~(bias * (derived_var_e / spread) > spread)
+    var_e = where(error_is_sharp, values["ee"], derived_var_e)
+    cov_pe = where(error_is_sharp, values["pe"], cov_yp - var_p)
+
+    # Regress y and e on pred. Both leave the same remainder: take the one with less to cancel.
+    safe_var_p = where(var_p != 0, var_p, 1.0)
+    correlated = cov_yp * library.divide(cov_yp, safe_var_p)
+    correlated = where(~(correlated > var_y), correlated, var_y)
+    scale = cov_pe * library.divide(cov_pe, safe_var_p)
+    noise = where(var_e < var_y, var_e - scale, var_y - correlated)
+
+    squares = fvu_squares(library, averages, baseline)
+    zeros = library.full(var_y.shape, 0.0)
+    return squares | {
+        "count": averages.count + zeros,
+        "weight": averages.weight + zeros,
+        "explained": var_p + gap * gap,
+        "cross": 2 * (cov_pe + mean_e * gap),
+        "var_y": var_y,
+        "var_e": var_e,
+        "correlated": correlated,
+        "bias": bias,
+        "scale": scale,
+        "noise": where(~(noise < 0), noise, 0.0),
+    }
+
+
+def _mean_less_baseline(library: Library, averages: Averages, s: str, baseline: Array) -> Array:
+    # The pivot goes first: near the baseline, that difference is exact.
+    gap = library.opaque(averages.pivots[s] - baseline) + averages.values[s]
+    return library.where(averages.weight != 0, gap, 0.0)
+
+
+def pool(library: Library, squares: Arrays, axes: Axes) -> Arrays:
+    """The mean squares of the outputs along `axes` taken together. The axes are kept."""
+    if not axes:
+        return squares
+    weights = library.xp.broadcast_to(squares["weight"], squares["total"].shape)
+    weight = standard.sum_arrays(library, {"weight": weights}, axes)["weight"]
+    share = library.divide(weights, library.where(weight != 0, weight, 1.0))
+    parts = {
+        name: x if name == "count" else share * x for name, x in squares.items() if name != "weight"
+    }
+    return standard.sum_arrays(library, parts, axes) | {"weight": weight}
+
+
+def ratio(library: Library, part: Array, whole: Array) -> Array:
+    """`part / whole` for a mean square `whole`, with gradient 0 where that is undefined."""
+    xp = library.xp
+    defined = (whole >= library.smallest) & (whole < math.inf)
+    if library.surely(defined):
+        return part / whole
+    quotient = library.divide(xp.where(defined, part, 0.0), xp.where(defined, whole, 1.0))
+    # IEEE division by 0; a mean square that under- or overflowed must not give a finite ratio.
+    undefined = xp.where(whole == 0, library.constant(part) * math.inf, math.nan)
+    return library.unwrap(xp.where(defined, quotient, undefined))

@@ -1,0 +1,13 @@
+"""Type names shared by the package."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
+
+Array: TypeAlias = Any  # the array API standard has no common array type
+Arrays: TypeAlias = dict[str, Array]
+Axes: TypeAlias = tuple[int, ...]
+Shape: TypeAlias = tuple[int, ...]
+
+Axis: TypeAlias = int | Sequence[int] | Literal["auto"] | None
+NanPolicy: TypeAlias = Literal["propagate", "omit"]
+Pooled: TypeAlias = bool | Sequence[int]
