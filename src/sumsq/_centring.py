@@ -59,17 +59,16 @@ def _size(samples: Arrays, axes: Axes) -> int:
 
 
 def _first_centre(library: Library, means: Terms, samples: Arrays, axes: Axes) -> tuple[Arrays, int]:
-    """Pivots to start from, and how many steps take them to the floats nearest the means."""
+    """Pivots to start from, and how many steps towards the means to take unchecked."""
     y = samples["y_true"]
     if means.all_count_once(samples) and _size(samples, axes) > 0:
         index = tuple([slice(0, 1) if axis in axes else slice(None) for axis in range(y.ndim)])
         first = {name: library.cast(library.constant(x[index])) for name, x in samples.items()}
-        values = series(first, means.letters)
-        return {"pivot_" + s: values[s] for s in means.letters}, 1
+        return {"pivot_" + s: x for s, x in series(first, means.names).items()}, 1
     # The first sample may be a fill value, or an outlier of next to no weight. From 0, one step
     # lands within a few ulps of the mean; deviations from there are exact, so the next one hits it.
     zeros = library.full(collapsed(y.shape, axes), 0.0)
-    return {"pivot_" + s: zeros for s in means.letters}, 2
+    return {"pivot_" + s: zeros for s in SERIES if s in means.names}, 1 if library.can_look else 2
 
 
 def _divide(library: Library, sums: Arrays, samples: Arrays, centre: Arrays, axes: Axes) -> Averages:

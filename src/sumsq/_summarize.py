@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ._centring import AddUp, Averages, average
-from ._engines import host, standard, tiling
+from ._engines import host, standard, threads, tiling
 from ._inputs import Layout, move_to
 from ._libraries import NUMPY, Library
 from ._shapes import without
@@ -49,22 +49,23 @@ def _tile_by_tile(library: Library, operands: Arrays, *, layout: Layout, report:
     arrays, ordered, restore = tiling.in_memory_order(_line_up(library, operands, layout), layout)
     tiling.keep_temporaries_on_heap()
     outputs = without(tuple(range(arrays["y_true"].ndim)), ordered.axes)
+    merged = ordered.axes + ordered.pooled
     kept = tuple(axis for axis in outputs if axis not in ordered.pooled)
 
     def derive(tile: Arrays) -> Arrays:
         return _derive(library, host.add_up, host.probe, tile, ordered, report)
 
-    def pool_pair(a: Arrays, b: Arrays) -> Arrays:
+    def pool_pair(a: Arrays, b: Arrays) -> None:
         pair = {name: np.stack(np.broadcast_arrays(a[name], b[name])) for name in a}
-        return {name: x[0] for name, x in pool(library, pair, (0,)).items()}
+        for name, x in pool(library, pair, (0,)).items():
+            a[name][...] = x[0]
 
     def finish(tile: Arrays) -> Arrays:
         inner = tiling.tile_shape(tile["y_true"].shape, outputs, TILE)
-        merged = ordered.axes + ordered.pooled
         return report.finish(library, tiling.by_tiles(derive, tile, inner, merged, pool_pair))
 
     outer = tiling.tile_shape(arrays["y_true"].shape, kept, TILE)
-    results = tiling.by_tiles(finish, arrays, outer, ordered.axes + ordered.pooled)
+    results = tiling.by_tiles(finish, arrays, outer, merged, workers=min(threads.count(), 2))
     dropped = layout.axes + layout.pooled
     return {name: library.drop_axes(restore(x), dropped) for name, x in results.items()}
 

@@ -14,12 +14,13 @@ from typing import Any, NamedTuple, TypeAlias
 from ._types import Array, Arrays
 
 Select: TypeAlias = Callable[[Any, Any, Any], Any]
-Factors: TypeAlias = dict[str, tuple[Array, ...]]
+Factors: TypeAlias = Iterable[tuple[str, tuple[Array, ...]]]
 
 SERIES = ("y", "p", "e")
 COVARIANCES = ("yy", "pp", "ee", "yp", "pe")
 ALL_TERMS = ("count", "weight", *SERIES, *COVARIANCES, "rr")
 FVU_TERMS = ("weight", "y", "yy", "rr")
+_STARTING_WITH = {s: [name for name in ALL_TERMS if name[0] == s] for s in "yper"}
 
 
 def is_flag(operand: str) -> bool:
@@ -31,13 +32,16 @@ def product(factors: tuple[Array, ...]) -> Array:
     return factors[0] * factors[1] if len(factors) == 2 else factors[0]
 
 
-def series(sample: Arrays, letters: str) -> Arrays:
-    """The named series of a sample, about its benchmark forecast if it has one."""
-    found = {s: sample[name] for s, name in (("y", "y_true"), ("p", "y_pred")) if s in letters}
-    if "forecast" in sample:
-        found = {s: value - sample["forecast"] for s, value in found.items()}
-    if "e" in letters or "r" in letters:
-        found["e"] = found["r"] = sample["y_true"] - sample["y_pred"]
+def series(sample: Arrays, names: Collection[str]) -> Arrays:
+    """The series of a sample that these terms need, about its benchmark forecast if it has one."""
+    found = {}
+    for s, operand in (("y", "y_true"), ("p", "y_pred")):
+        if s in names:
+            value = sample[operand]
+            found[s] = value - sample["forecast"] if "forecast" in sample else value
+    if "e" in names or "rr" in names:
+        error = sample["y_true"] - sample["y_pred"]
+        found = found | {name[0]: error for name in ("e", "rr") if name in names}
     return found
 
 
@@ -46,10 +50,6 @@ class Terms(NamedTuple):
 
     names: tuple[str, ...]
     omit_nan: bool
-
-    @property
-    def letters(self) -> str:
-        return "".join([name for name in self.names if name not in ("count", "weight")])
 
     def all_count_once(self, operands: Iterable[str]) -> bool:
         """Whether a call with these operands has neither weights nor samples to leave out."""
@@ -67,35 +67,31 @@ class Terms(NamedTuple):
         """Each term as one or two factors; engines have their own best ways to multiply and add.
 
         `sample` holds the inputs, a `pivot_<series>` for each series, and perhaps a `scale` for
-        the weights.
+        the weights. Terms are made one at a time, so that few temporaries are alive at once.
         """
-        factors: Factors = {}
         keep, weight = self._keep_and_weight(sample, select)
-        letters = self.letters
         if keep is not None:
-            factors["weight"] = (weight,)
+            yield "weight", (weight,)
             if "count" in self.summed(sample):
-                factors["count"] = (select(keep, 1.0, 0.0),)
+                yield "count", (select(keep, 1.0, 0.0),)
             if "scale" in sample:
                 weight = weight * sample["scale"]
             # A weight of 0 alone would keep a NaN, in the sums and in their gradients.
-            sample = sample | {
-                name: select(keep, sample[name], 0.0)
-                for name in ("y_true", "y_pred", "forecast")
-                if name in sample
+            sample = {
+                name: select(keep, x, 0.0) if name in ("y_true", "y_pred", "forecast") else x
+                for name, x in sample.items()
             }
 
-        values = series(sample, letters)
-        deviations = {
-            s: values[s] if s == "r" else values[s] - sample["pivot_" + s]
-            for s in values
-            if s in letters
-        }
-        weighted = deviations if keep is None else {s: weight * d for s, d in deviations.items()}
-        for name in self.names:
-            if name not in ("count", "weight"):
-                factors[name] = (weighted[name[0]], *[deviations[s] for s in name[1:]])
-        return factors
+        values = series(sample, self.names)
+        for s in values:
+            if s != "r":
+                values[s] = values[s] - sample["pivot_" + s]
+        del sample
+        for s, value in values.items():
+            weighted = value if keep is None else weight * value
+            for name in _STARTING_WITH[s]:
+                if name in self.names:
+                    yield name, (weighted, values[name[1]]) if name[1:] else (weighted,)
 
     def _keep_and_weight(self, sample: Arrays, select: Select) -> tuple[Array, Array]:
         """Whether a sample counts, and its weight: 0 if it does not count, NaN if it is invalid."""

@@ -11,12 +11,12 @@ from .._terms import Terms, is_flag, product
 from .._types import Array, Arrays, Axes
 from . import threads, tiling
 
-BLOCK = 2**16  # elements
-_BLOCKS_AT_A_TIME = 64  # whose sums wait in memory to be added in order
-_MAX_THREADS = 4  # more would only queue for the interpreter
+BLOCK = 2**17  # elements
+_BLOCKS_AT_A_TIME = 32  # whose sums wait in memory to be added in order
+_MAX_THREADS = 3  # more would only queue for the interpreter
 _SHORT = 64  # an inner loop of NumPy over fewer elements is mostly overhead
-_LONGEST_DOT = 4096  # BLAS threads longer ones, which makes their rounding depend on its threads
-_ONES = np.ones(_LONGEST_DOT)
+_DOT = 256  # short enough that BLAS uses no threads, and a block has the many that free the GIL
+_ONES = np.ones(_DOT)
 
 
 def add_up(terms: Terms, operands: Arrays, axes: Axes) -> Arrays:
@@ -27,11 +27,11 @@ def add_up(terms: Terms, operands: Arrays, axes: Axes) -> Arrays:
     block = tiling.tile_shape(shape, without(every_axis, axes), outputs_per_block)
     block = tiling.tile_shape(block, every_axis, BLOCK)
     sum_block = functools.partial(_sum_block, terms, axes)
-    in_threads = functools.partial(threads.map_jobs, threads=min(threads.count(), _MAX_THREADS))
+    workers = min(threads.count(), _MAX_THREADS)
 
     def sum_piece(piece: Arrays) -> Arrays:
         tile = tuple(map(min, block, piece["y_true"].shape))
-        return tiling.by_tiles(sum_block, piece, tile, axes, map_=in_threads)
+        return tiling.by_tiles(sum_block, piece, tile, axes, workers=workers)
 
     grid = tuple(math.ceil(n / step) for n, step in zip(shape, block, strict=True))
     counts = tiling.tile_shape(grid, every_axis, _BLOCKS_AT_A_TIME)
@@ -39,8 +39,9 @@ def add_up(terms: Terms, operands: Arrays, axes: Axes) -> Arrays:
     return tiling.by_tiles(sum_piece, operands, piece, axes)
 
 
-@np.errstate(all="ignore")  # the setting is per thread
+@np.errstate()  # restores the buffer size
 def _sum_block(terms: Terms, axes: Axes, block: Arrays) -> Arrays:
+    np.setbufsize(_SHORT)  # else NumPy copies broadcast rows into buffers
     shape = block["y_true"].shape
     outputs = without(tuple(range(len(shape))), axes)
     samples = size_along(shape, axes)
@@ -56,7 +57,7 @@ def _sum_block(terms: Terms, axes: Axes, block: Arrays) -> Arrays:
     factors = terms.factors({name: arrange(name, x) for name, x in block.items()}, NUMPY.where)
     add = _sum_first_axis if samples_first else _sum_last_axis
     index = tuple(None if axis in axes else slice(None) for axis in range(len(shape)))
-    return {name: add(term)[index] for name, term in factors.items()}
+    return {name: add(term)[index] for name, term in factors}
 
 
 def _sum_first_axis(term: tuple[Array, ...]) -> Array:
@@ -65,7 +66,7 @@ def _sum_first_axis(term: tuple[Array, ...]) -> Array:
 
 def _sum_last_axis(term: tuple[Array, ...]) -> Array:
     samples = term[0].shape[-1]
-    length = samples if samples <= _LONGEST_DOT else math.gcd(samples, _LONGEST_DOT)
+    length = samples if samples <= _DOT else math.gcd(samples, _DOT)
     if length < _SHORT:
         return np.add.reduce(product(term), -1)
     rows = [x.reshape((*x.shape[:-1], -1, length)) for x in term]

@@ -20,18 +20,15 @@ from .kernel import compile_kernel
 PIECE = 2**27  # elements per call of the kernel, which bounds its partial sums
 TASK = 2**18  # elements
 _BLOCK = 2**12  # elements, which stay in the first cache
-_LANES = 8
 _MAX_SHUFFLED_STEP = 7  # closer elements are loaded together and shuffled apart
 _HAS_FLOAT16 = (  # without the instruction, LLVM calls a function that may not be there
     platform.machine().lower() in ("arm64", "aarch64")
     or "+f16c" in cpu_target.target_context.codegen().magic_tuple()[2]
 )
-import os
-T = dict(rows=8, cols=1024, ahead=1, along=512, narrow=4096, lanes=8)
 
 
 def serves(operands: Arrays) -> bool:
-    return max(operands["y_true"].shape) >= _LANES and all(map(_code, operands.values()))
+    return max(operands["y_true"].shape) >= simd.LANES and all(map(_code, operands.values()))
 
 
 def add_up(terms: Terms, operands: Arrays, axes: Axes) -> Arrays:
@@ -60,17 +57,18 @@ def _add_up_piece(terms: Terms, operands: Arrays, axes: Axes) -> Arrays:
     along_samples = lane_axis in samples
     down = _innermost_long(shape, samples)
     across = outputs[-1] if along_samples else lane_axis
-    lanes = T["lanes"] if shape[lane_axis] >= T["lanes"] else 8
+    names = terms.summed(operands)
     block = [1] * len(shape)
     if along_samples:
-        interleaved = across > down
-        block[down] = min(shape[down], T["narrow"] // shape[across] // 16 * 16 if interleaved else _BLOCK)
-        block[across] = min(shape[across], max(_LANES, _BLOCK // block[down]))
-        ahead = block[down] if interleaved else T["along"]
+        interleaved = across > down  # then each output's strip passes over the whole block
+        block[down] = min(shape[down], _BLOCK // (shape[across] if interleaved else 1) // 16 * 16)
+        block[across] = min(shape[across], max(simd.LANES, _BLOCK // block[down]))
+        ahead = block[down] if interleaved else _BLOCK // 4
     else:
-        block[across] = min(shape[across], T["cols"])
-        block[down] = min(shape[down], max(T["rows"], _BLOCK // block[across]))
-        ahead = block[down] * T["ahead"]
+        # Few rows at a time are kinder to the prefetcher; more spare loads and stores of the sums.
+        block[across] = min(shape[across], _BLOCK)
+        block[down] = min(shape[down], max(4 if len(names) <= 4 else 8, _BLOCK // block[across]))
+        ahead = block[down]
 
     counts = [n // step for n, step in zip(shape, block, strict=True)]
     sample_blocks = math.prod(counts[axis] for axis in samples)
@@ -81,7 +79,6 @@ def _add_up_piece(terms: Terms, operands: Arrays, axes: Axes) -> Arrays:
     chunks = math.ceil(sample_blocks / per_chunk)
     tasks = chunks * math.ceil(output_blocks / per_group)
 
-    names = terms.summed(operands)
     sums = np.zeros((chunks, len(names), *collapsed(shape, samples)))
     variant = simd.Variant(
         terms,
@@ -89,7 +86,6 @@ def _add_up_piece(terms: Terms, operands: Arrays, axes: Axes) -> Arrays:
             simd.Operand(name, _code(x) or "", _step(x, own[lane_axis]))
             for (name, x), own in zip(operands.items(), strides, strict=True)
         ),
-        lanes,
         along_samples,
     )
     kernel = compile_kernel(variant)
@@ -114,7 +110,7 @@ def _add_up_piece(terms: Terms, operands: Arrays, axes: Axes) -> Arrays:
 
 def _innermost_long(shape: Shape, axes: Axes) -> int:
     """The innermost of the axes that fills a vector, or else the longest."""
-    return max(axes, key=lambda axis: (min(shape[axis], _LANES), axis))
+    return max(axes, key=lambda axis: (min(shape[axis], simd.LANES), axis))
 
 
 def _step(x: Array, stride: int) -> int:

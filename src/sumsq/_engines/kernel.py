@@ -25,12 +25,17 @@ _variants: dict[str, simd.Variant] = {}
 
 
 @intrinsic(prefer_literal=True)  # type: ignore[untyped-decorator]
-def _strip(context: Any, key: Any, at: Any, down: Any, across: Any, place: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        at, down, across, place = (cgutils.unpack_tuple(builder, x) for x in arguments[1:])
-        simd.emit_strip(builder, _variants[key.literal_value], at, down, across, *place)
+def _strip(
+    context: Any, key: Any, at: Any, down: Any, across: Any, start: Any, fetch: Any, counts: Any
+) -> Any:
+    """`simd.emit_strip`, for the variant that `key` names."""
 
-    return types.void(key, at, down, across, types.UniTuple(types.int64, 6)), generate
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        lists = [cgutils.unpack_tuple(builder, x) for x in arguments[1:]]
+        simd.emit_strip(builder, _variants[key.literal_value], *lists)
+
+    pair, triple = types.UniTuple(types.int64, 2), types.UniTuple(types.int64, 3)
+    return types.void(key, at, down, across, pair, pair, triple), generate
 
 
 @functools.cache
@@ -39,7 +44,7 @@ def compile_kernel(variant: simd.Variant) -> Any:
     recipe = repr(variant).encode() + _SOURCES
     key = hashlib.sha256(recipe).hexdigest()[:16]
     _variants[key] = variant
-    width, lanes, along_samples = len(variant.operands) + 1, variant.lanes, variant.along_samples
+    width, lanes, along_samples = len(variant.operands) + 1, simd.LANES, variant.along_samples
 
     def kernel(grid: Array, addresses: Array, plan: Any, first: int, last: int) -> None:
         """Run some tasks, each of which sums a range of sample blocks for a range of outputs."""
@@ -75,15 +80,25 @@ def compile_kernel(variant: simd.Variant) -> Any:
                     if along_samples:
                         vectors, rest = divmod(rows, lanes)
                         for column in range(columns):
-                            _strip(key, at, down, across, (0, column, vectors, 0, sum_stride, ahead))
+                            if across_axis > down_axis:  # interleaved: each fetches a share
+                                fetch = (ahead + column * (rows // columns), 0)
+                            else:
+                                fetch = (ahead, column)
+                            counts = (vectors, 0, sum_stride)
+                            _strip(key, at, down, across, (0, column), fetch, counts)
                             if rest:
-                                tail = (rows - lanes, column, 1, lanes - rest, sum_stride, ahead)
-                                _strip(key, at, down, across, tail)
+                                counts = (1, lanes - rest, sum_stride)
+                                _strip(key, at, down, across, (rows - lanes, column), fetch, counts)
                     else:
+                        fetch_row, fetch_column = ahead, 0
                         for column in range(0, columns, lanes):
                             start = min(column, columns - lanes)
-                            strip = (0, start, rows, column - start, sum_stride, ahead)
-                            _strip(key, at, down, across, strip)
+                            fetch = (fetch_row, fetch_column)
+                            counts = (rows, column - start, sum_stride)
+                            _strip(key, at, down, across, (0, start), fetch, counts)
+                            fetch_column += rows * lanes
+                            while fetch_column >= columns:
+                                fetch_row, fetch_column = fetch_row + 1, fetch_column - columns
 
     kernel.__qualname__ = f"kernel_{key}"
     with compiling:

@@ -14,6 +14,7 @@ from .._terms import Terms, is_flag
 _DOUBLE, _INT32, _INT64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
 _FLOATS = {"f4": ir.FloatType(), "f8": _DOUBLE, "f2": ir.HalfType()}
 
+LANES = 8
 ANY_STEP = -1  # a step between lanes that is known only at run time
 
 
@@ -28,7 +29,6 @@ class Variant(NamedTuple):
 
     terms: Terms
     operands: tuple[Operand, ...]
-    lanes: int
     along_samples: bool  # whether the lanes are samples of one output, or each an output of its own
 
 
@@ -43,7 +43,7 @@ class Vector:
         return Vector(self.builder, emit(*predicate, self.value, self._unwrap(other)))
 
     def _unwrap(self, x: "Vector | float") -> Any:
-        return x.value if isinstance(x, Vector) else _splat(_DOUBLE, self.value.type.count, x)
+        return x.value if isinstance(x, Vector) else _splat(_DOUBLE, x)
 
     def __sub__(self, other: "Vector") -> "Vector":
         return self._emit("fsub", other)
@@ -80,30 +80,33 @@ def emit_strip(
     corners: list[Any],
     down: list[Any],
     across: list[Any],
-    row: Any,
-    column: Any,
-    vectors: Any,
-    repeated: Any,
-    sum_stride: Any,
-    ahead: Any,
+    start: list[Any],
+    fetch: list[Any],
+    counts: list[Any],
 ) -> None:
-    """Add the terms of some vectors to the sums, leaving out the first `repeated` lanes.
+    """Add the terms of a strip of vectors, which runs down a block of samples by outputs.
 
-    The strip starts at (`row`, `column`) of a block of samples by outputs, and runs down it. The
-    lists hold the block's address and strides for each operand, and last for the first of the sums.
+    `corners`, `down` and `across` hold the block's address and strides for each operand, and last
+    for the first of the sums. The strip begins at the (row, column) `start`, and meanwhile asks the
+    cache for as many bytes, in memory order, from `fetch` on. `counts` are its vectors, the leading
+    lanes that another strip has covered, and the bytes from one term's sums to the next's.
     """
-    lanes = variant.lanes
-    addresses = [
-        builder.add(corner, builder.add(builder.mul(row, d), builder.mul(column, a)))
-        for corner, d, a in zip(corners, down, across, strict=True)
-    ]
+    vectors, repeated, sum_stride = counts
+
+    def locate(row: Any, column: Any) -> list[Any]:
+        return [
+            builder.add(corner, builder.add(builder.mul(row, d), builder.mul(column, a)))
+            for corner, d, a in zip(corners, down, across, strict=True)
+        ]
+
+    addresses, upcoming = locate(*start), locate(*fetch)
     lane_strides = down if variant.along_samples else across
-    strides = [builder.mul(d, _INT64(lanes if variant.along_samples else 1)) for d in down]
-    zeros = _splat(_DOUBLE, lanes, 0.0)
+    strides = [builder.mul(d, _INT64(LANES if variant.along_samples else 1)) for d in down]
+    zeros = _splat(_DOUBLE, 0.0)
 
     def load(place: int, address: Any) -> Vector:
         operand = variant.operands[place]
-        raw = _load(builder, operand, lanes, address, lane_strides[place])
+        raw = _load(builder, operand, address, lane_strides[place])
         return Vector(builder, _widen(builder, operand, raw))
 
     names = [operand.name for operand in variant.operands]
@@ -114,17 +117,17 @@ def emit_strip(
         for place, name in enumerate(names):
             if name not in sample:
                 address = builder.add(addresses[place], builder.mul(loop.index, strides[place]))
-                _prefetch(builder, builder.add(address, builder.mul(ahead, down[place])))
+                _prefetch(builder, variant.operands[place], upcoming[place], loop.index)
                 sample[name] = load(place, address)
-        for name, term in variant.terms.factors(sample, Vector.select).items():
+        for name, term in variant.terms.factors(sample, Vector.select):
             value = term[0].value
             if len(term) == 2:
                 value = builder.fmul(value, term[1].value, flags=["contract"])
             total = builder.fadd(builder.load(totals[name]), value, flags=["contract"])
             builder.store(total, totals[name])
 
-    lane = ir.Constant(ir.VectorType(_INT64, lanes), list(range(lanes)))
-    is_new = builder.icmp_signed(">=", lane, _broadcast(builder, repeated, lanes))
+    lane = ir.Constant(ir.VectorType(_INT64, LANES), list(range(LANES)))
+    is_new = builder.icmp_signed(">=", lane, _broadcast(builder, repeated))
     for place, name in enumerate(totals):
         total = builder.select(is_new, builder.load(totals[name]), zeros)
         while variant.along_samples and (half := total.type.count // 2):
@@ -139,49 +142,52 @@ def _is_per_output(name: str) -> bool:
     return name == "scale" or name.startswith("pivot_")
 
 
-def _load(builder: Any, operand: Operand, lanes: int, address: Any, lane_stride: Any) -> Any:
+def _load(builder: Any, operand: Operand, address: Any, lane_stride: Any) -> Any:
     element = _FLOATS.get(operand.dtype) or ir.IntType(8 * int(operand.dtype[1]))
 
     def read(at: Any, kind: Any) -> Any:
         return builder.load(builder.inttoptr(at, kind.as_pointer()), align=1)
 
     if operand.step == 0:
-        return _broadcast(builder, read(address, element), lanes)
+        return _broadcast(builder, read(address, element))
     if operand.step == ANY_STEP:
-        vector = ir.Constant(ir.VectorType(element, lanes), ir.Undefined)
-        for lane in range(lanes):
+        vector = ir.Constant(ir.VectorType(element, LANES), ir.Undefined)
+        for lane in range(LANES):
             at = builder.add(address, builder.mul(lane_stride, _INT64(lane)))
             vector = builder.insert_element(vector, read(at, element), _INT32(lane))
         return vector
-    span = (lanes - 1) * operand.step + 1
+    span = (LANES - 1) * operand.step + 1
     covering = read(address, ir.VectorType(element, span))
     return _shuffle(builder, covering, range(0, span, operand.step))
 
 
 def _widen(builder: Any, operand: Operand, raw: Any) -> Any:
     """As booleans for a flag, else as float64."""
-    lanes, kind = raw.type.count, operand.dtype[0]
-    doubles = ir.VectorType(_DOUBLE, lanes)
+    kind = operand.dtype[0]
+    doubles = ir.VectorType(_DOUBLE, LANES)
     if kind == "b":
-        flags = builder.icmp_unsigned("!=", raw, _splat(raw.type.element, lanes, 0))
+        flags = builder.icmp_unsigned("!=", raw, _splat(raw.type.element, 0))
         return flags if is_flag(operand.name) else builder.uitofp(flags, doubles)
     if kind in "iu":
         return (builder.sitofp if kind == "i" else builder.uitofp)(raw, doubles)
     if kind == "B":  # the upper half of a float32
-        bits = builder.shl(builder.zext(raw, ir.VectorType(_INT32, lanes)), _splat(_INT32, lanes, 16))
-        raw = builder.bitcast(bits, ir.VectorType(ir.FloatType(), lanes))
+        bits = builder.shl(builder.zext(raw, ir.VectorType(_INT32, LANES)), _splat(_INT32, 16))
+        raw = builder.bitcast(bits, ir.VectorType(ir.FloatType(), LANES))
     return builder.fpext(raw, doubles)
 
 
-def _prefetch(builder: Any, address: Any) -> None:
-    pointer = builder.inttoptr(address, cgutils.voidptr_t)
-    signature = ir.FunctionType(ir.VoidType(), [pointer.type, _INT32, _INT32, _INT32])
+def _prefetch(builder: Any, operand: Operand, start: Any, vector: Any) -> None:
+    if operand.step <= 0:
+        return
+    size = LANES * int(operand.dtype[1])
+    signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
     prefetch = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+    pointer = builder.inttoptr(builder.add(start, builder.mul(vector, _INT64(size))), cgutils.voidptr_t)
     builder.call(prefetch, [pointer, _INT32(0), _INT32(2), _INT32(1)])  # to read, into L2, as data
 
 
-def _splat(element: Any, lanes: int, value: float) -> Any:
-    return ir.Constant(ir.VectorType(element, lanes), [value] * lanes)
+def _splat(element: Any, value: float) -> Any:
+    return ir.Constant(ir.VectorType(element, LANES), [value] * LANES)
 
 
 def _shuffle(builder: Any, vector: Any, picks: Any) -> Any:
@@ -189,6 +195,6 @@ def _shuffle(builder: Any, vector: Any, picks: Any) -> Any:
     return builder.shuffle_vector(vector, vector, indices)
 
 
-def _broadcast(builder: Any, scalar: Any, lanes: int) -> Any:
+def _broadcast(builder: Any, scalar: Any) -> Any:
     single = ir.Constant(ir.VectorType(scalar.type, 1), ir.Undefined)
-    return _shuffle(builder, builder.insert_element(single, scalar, _INT32(0)), [0] * lanes)
+    return _shuffle(builder, builder.insert_element(single, scalar, _INT32(0)), [0] * LANES)

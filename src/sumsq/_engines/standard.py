@@ -16,7 +16,7 @@ def sum_arrays(library: Library, arrays: Arrays, axes: Axes) -> Arrays:
     """The sum of each array over `axes`, which are kept."""
     if not axes:
         return arrays
-    return _sum(library, lambda part: {name: (x,) for name, x in part.items()}, arrays, axes)
+    return _sum(library, lambda part: [(name, (x,)) for name, x in part.items()], arrays, axes)
 
 
 def _sum(
@@ -26,13 +26,20 @@ def _sum(
     axis = axes[0]
     for other in axes[1:]:
         axis = other if shape[other] > shape[axis] else axis
-    others = tuple([other for other in axes if other != axis])
-    length = shape[axis]
-    if length <= library.block:
-        return sum_arrays(library, library.sum_products(factors(operands), axis), others)
+    if shape[axis] > library.block:
+        return _sum_in_blocks(library, factors, operands, axes, axis)
+    sums = library.sum_products(factors(operands), axis)
+    if len(axes) == 1:
+        return sums
+    return sum_arrays(library, sums, tuple([other for other in axes if other != axis]))
 
+
+def _sum_in_blocks(
+    library: Library, factors: Callable[[Arrays], Factors], operands: Arrays, axes: Axes, axis: int
+) -> Arrays:
     # The operands are cut, not the terms, which a compiler would store to share between two sums.
     xp, block = library.xp, int(library.block)
+    length = next(iter(operands.values())).shape[axis]
     whole = length - length % block
 
     def cut(x: Array, start: int, stop: int) -> Array:

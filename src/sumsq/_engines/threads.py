@@ -1,6 +1,7 @@
 """A pool of plain threads that is safe under concurrent callers and after a fork."""
 
 import contextlib
+import contextvars
 import functools
 import os
 from collections import deque
@@ -18,13 +19,16 @@ def count() -> int:
 
 
 @functools.cache
-def _pool(process: int) -> ThreadPoolExecutor:
+def _pool(process: int, workers: int) -> ThreadPoolExecutor:
     """One pool per process: a forked child has its parent's objects, but not its threads."""
-    return ThreadPoolExecutor(max(count(), os.cpu_count() or 1), thread_name_prefix="sumsq")
+    return ThreadPoolExecutor(max(1, workers - 1), thread_name_prefix="sumsq")
 
 
 def map_jobs(function: Callable[[Any], Any], jobs: Sequence[Any], threads: int) -> list[Any]:
-    """`list(map(function, jobs))` on up to `threads` threads, the caller's among them."""
+    """`list(map(function, jobs))` on up to `threads` threads, the caller's among them.
+
+    All work in the caller's context, which holds NumPy's floating-point settings.
+    """
     results: list[Any] = [None] * len(jobs)
     waiting = deque(range(len(jobs)))
 
@@ -39,7 +43,7 @@ def map_jobs(function: Callable[[Any], Any], jobs: Sequence[Any], threads: int) 
     helpers = []
     with contextlib.suppress(RuntimeError):  # no new threads at exit: the caller works alone
         for _ in range(min(threads, len(jobs)) - 1):
-            helpers.append(_pool(os.getpid()).submit(work))
+            helpers.append(_pool(os.getpid(), count()).submit(contextvars.copy_context().run, work))
     try:
         work()
     finally:

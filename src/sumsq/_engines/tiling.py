@@ -3,14 +3,17 @@
 import functools
 import itertools
 import math
+import threading
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import numpy as np
 
 from .._inputs import Layout
 from .._shapes import collapsed
 from .._types import Array, Arrays, Axes, Shape
+from . import threads
+
+_ALL = slice(None)
 
 
 def strides_of(x: Array) -> Shape:
@@ -72,8 +75,9 @@ def tile_shape(shape: Shape, axes: Iterable[int], size: int) -> Shape:
     return tuple(tile)
 
 
-def _add(a: Arrays, b: Arrays) -> Arrays:
-    return {name: a[name] + b[name] for name in a}
+def _add(totals: Arrays, part: Arrays) -> None:
+    for name, total in totals.items():
+        total += part[name]
 
 
 def by_tiles(
@@ -81,10 +85,10 @@ def by_tiles(
     arrays: Arrays,
     tile: Shape,
     merged: Axes,
-    join: Callable[[Arrays, Arrays], Arrays] = _add,
-    map_: Callable[..., Iterable[Any]] = map,
+    join: Callable[[Arrays, Arrays], None] = _add,
+    workers: int = 1,
 ) -> Arrays:
-    """`compute(arrays)`, a tile at a time. Results are joined, in order, along the `merged` axes."""
+    """`compute(arrays)`, a tile at a time. Along `merged` axes, `join` adds each part in order."""
     shape = arrays["y_true"].shape
     if tile == shape:
         return compute(arrays)
@@ -94,24 +98,39 @@ def by_tiles(
     ]
     boxes = list(itertools.product(*cuts))
 
-    def view(x: Array, box: tuple[slice, ...]) -> Array:
-        return x[tuple(slice(None) if n == 1 else s for n, s in zip(x.shape, box, strict=False))]
-
-    def compute_box(box: tuple[slice, ...]) -> Arrays:
-        return compute({name: view(x, box) for name, x in arrays.items()})
-
     results: Arrays = {}
-    for box, part in zip(boxes, map_(compute_box, boxes), strict=True):
-        results = results or {
-            name: np.empty(collapsed(shape, merged) + x.shape[len(shape) :])
-            for name, x in part.items()
-        }
-        target = tuple(slice(None) if axis in merged else s for axis, s in enumerate(box))
+    allocating = threading.Lock()
+
+    def store(box: tuple[slice, ...], part: Arrays) -> None:
+        with allocating:
+            if not results:  # in one piece, which is large enough for huge pages
+                trailing = next(iter(part.values())).shape[len(shape) :]
+                table = np.empty((len(part), *collapsed(shape, merged), *trailing))
+                results.update(zip(part, table, strict=True))
+        for name, x in _cut(results, box).items():
+            x[...] = part[name]
+
+    def visit(box: tuple[slice, ...]) -> Arrays | None:
+        """Store a tile's part if it is the first of its outputs; else it must wait its turn."""
+        part = compute(_cut(arrays, box))
         if any(box[axis].start for axis in merged):
-            part = join({name: x[target] for name, x in results.items()}, part)
-        for name, x in results.items():
-            x[target] = part[name]
+            return part
+        store(box, part)
+        return None
+
+    parts = map(visit, boxes) if workers == 1 else threads.map_jobs(visit, boxes, workers)
+    for box, part in zip(boxes, parts, strict=True):
+        if part is not None:
+            join(_cut(results, box), part)
     return results
+
+
+def _cut(arrays: Arrays, box: tuple[slice, ...]) -> Arrays:
+    """The part of each array in a box. Axes of length 1 broadcast, so they stay whole."""
+    return {
+        name: x[tuple([_ALL if n == 1 else s for n, s in zip(x.shape, box, strict=False)])]
+        for name, x in arrays.items()
+    }
 
 
 @functools.cache
@@ -120,4 +139,4 @@ def keep_temporaries_on_heap() -> None:
 
     Until then it returns each tile's temporaries to the system and faults them in again.
     """
-    np.empty(2**24, np.uint8)
+    np.empty(30 * 2**20, np.uint8)

@@ -73,7 +73,7 @@ class Library:
 
     def drop_axes(self, x: Array, axes: Axes) -> Array:
         """`x` without some axes of length 1."""
-        return self.unwrap(self.xp.reshape(x, without(tuple(x.shape), axes)))
+        return self.xp.reshape(x, without(tuple(x.shape), axes))
 
     def is_real(self, x: Array) -> bool:
         return not self.xp.isdtype(x.dtype, "complex floating")
@@ -110,5 +110,5 @@ class Library:
         """The sum along `axis`, which is kept, of each term."""
         return {
             name: self.xp.sum(product(term), axis=axis, keepdims=True)
-            for name, term in factors.items()
+            for name, term in factors
         }

@@ -53,9 +53,9 @@ class Jax(Library):
         return _divide(numerator, denominator)
 
     def sum_products(self, factors: Factors, axis: int) -> Arrays:
-        products = [product(term) for term in factors.values()]
-        sums = _sum_together(jnp.broadcast_arrays(*products), axis)
-        return {name: jnp.expand_dims(x, axis) for name, x in zip(factors, sums, strict=True)}
+        products = {name: product(term) for name, term in factors}
+        sums = _sum_together(jnp.broadcast_arrays(*products.values()), axis)
+        return {name: jnp.expand_dims(x, axis) for name, x in zip(products, sums, strict=True)}
 
 
 @functools.cache

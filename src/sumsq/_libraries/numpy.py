@@ -4,8 +4,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from .._terms import Factors, product
-from .._types import Array, Arrays, Shape
+from .._terms import Factors
+from .._types import Array, Arrays, Axes, Shape
 from .base import Library
 
 # NumPy has no bfloat16: tensors of it are viewed as their bits under this dtype.
@@ -25,7 +25,10 @@ class NumPy(Library):
         return np.asarray(x)
 
     def unwrap(self, x: Array) -> Array:
-        return x if x.ndim else x[()]
+        return x[()]
+
+    def drop_axes(self, x: Array, axes: Axes) -> Array:
+        return x.squeeze(axes)[()]
 
     def cast(self, x: Array) -> Array:
         if x.dtype == BFLOAT16:
@@ -39,6 +42,8 @@ class NumPy(Library):
         if isinstance(chosen, np.ndarray) and self.surely(condition):
             return chosen
         if isinstance(other, float) and other == 0:
+            if isinstance(chosen, float) and chosen == 1:
+                return condition.astype(np.float64)
             # np.where branches on each element, which is slow under a random mask.
             return (np.asarray(chosen).view(np.int64) * condition).view(np.float64)
         return np.where(condition, chosen, other)
@@ -49,8 +54,8 @@ class NumPy(Library):
     def sum_products(self, factors: Factors, axis: int) -> Arrays:
         # The ufuncs themselves: np.sum's wrapper takes longer than a small sum does.
         return {
-            name: np.add.reduce(product(term), axis, keepdims=True)
-            for name, term in factors.items()
+            name: (np.vecdot if len(term) == 2 else np.add.reduce)(*term, axis=axis, keepdims=True)
+            for name, term in factors
         }
 
 
