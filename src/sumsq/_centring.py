@@ -15,9 +15,10 @@ from ._types import Array, Arrays, Axes
 
 AddUp: TypeAlias = Callable[[Library, Terms, Arrays, Axes], Arrays]
 
-_MAX_CANCELLATION = 15.0  # (mean - pivot)² / variance: at most four bits are lost
-_MAX_PASSES = 6  # each pass takes a pivot some 15 digits closer; more than one is rare
-_MODERATE_WEIGHT = 2.0**40  # weighted squares of 1e±140 stay within float64
+_MAX_CANCELLATION = 15.0  # (mean - pivot)² / variance in float64: at most four bits are lost
+_MAX_CANCELLATION_32 = 3.0  # and two in float32
+_MAX_PASSES = 6  # each takes a pivot some 15 digits closer; more than one is rare
+_PROBE = 512  # elements
 
 
 class Averages(NamedTuple):
@@ -29,107 +30,131 @@ class Averages(NamedTuple):
     values: Arrays  # by term: a mean less its pivot, a covariance, or the mean squared error
 
 
-def average(
-    library: Library, add_up: AddUp, terms: Terms, samples: Arrays, axes: Axes, probe: Arrays
-) -> Averages:
-    """The averages of `terms` over `axes`, about pivots found from `probe`.
+class Averager(NamedTuple):
+    """Averages `terms` over `axes`. A centre is a pivot per series, and a scale for the weights."""
 
-    The probe may be a few of the samples only where the library can check the outcome and repeat.
-    """
-    letters = [s for s in SERIES if s in terms.names]
-    means = Terms(("weight", *letters), terms.omit_nan)
-    centre, probe_passes = _first_centre(library, means, samples, axes)
-    if letters == ["y"]:
-        probe = {name: x for name, x in probe.items() if name != "y_pred"}
-    for _ in range(probe_passes):
-        found = _divide(library, add_up(library, means, probe | centre, axes), probe, centre, axes)
-        centre = _recentre(library, found, probe, centre, axes)
+    library: Library
+    add_up: AddUp
+    terms: Terms
+    axes: Axes
 
-    for _ in range(_MAX_PASSES):
-        sums = add_up(library, terms, samples | centre, axes)
-        found = _divide(library, sums, samples, centre, axes)
-        if not library.can_look or _is_settled(library, found, samples, centre, axes):
-            break
-        centre = _recentre(library, found, samples, centre, axes)
-    return found
+    def average(self, samples: Arrays) -> Averages:
+        if not self.library.can_look:
+            return self.library.guess_first(self._by_guess, self._by_steps, samples)
+        centre = self._guess_centre(samples)
+        for _ in range(_MAX_PASSES):
+            found = self._about(centre, samples, self.terms)
+            if self.library.surely(self._is_settled(found, centre, samples)):
+                break
+            centre = self._recentre(found, centre, samples)
+        return found
 
+    def _by_guess(self, library: Library, samples: Arrays) -> tuple[Averages, Array]:
+        """One pass, and where its outcome can be trusted."""
+        centre = self._guess_centre(samples)
+        found = self._replace(library=library)._about(centre, samples, self.terms)
+        return found, self._is_settled(found, centre, samples)
 
-def _size(samples: Arrays, axes: Axes) -> int:
-    return size_along(samples["y_true"].shape, axes)
+    def _by_steps(self, samples: Arrays) -> Averages:
+        """A fixed number of passes that needs no check: the pivots are the floats nearest the means.
 
+        No sample is then nearer to a mean than its pivot, so at most one bit is lost.
+        """
+        centre = self._step(self._first_centre(samples), samples)
+        if not self.terms.all_count_once(samples):
+            # From 0, one step lands within a few ulps; deviations from there are exact.
+            centre = self._step(centre, samples)
+        return self._about(centre, samples, self.terms)
 
-def _first_centre(library: Library, means: Terms, samples: Arrays, axes: Axes) -> tuple[Arrays, int]:
-    """Pivots to start from, and how many steps towards the means to take unchecked."""
-    y = samples["y_true"]
-    if means.all_count_once(samples) and _size(samples, axes) > 0:
-        index = tuple([slice(0, 1) if axis in axes else slice(None) for axis in range(y.ndim)])
+    def _guess_centre(self, samples: Arrays) -> Arrays:
+        """The means of a few evenly spread samples, which are nearly always good enough."""
+        shape = samples["y_true"].shape
+        size = math.prod(shape)
+        if size > 8 * _PROBE:
+            fewest = 8 if self.library.is_double else 16
+            wanted = max(fewest, _PROBE * size_along(shape, self.axes) // size)
+            index = [slice(None)] * len(shape)
+            for place, axis in enumerate(sorted(self.axes, key=shape.__getitem__)):
+                taken = min(shape[axis], math.ceil(wanted ** (1 / (len(self.axes) - place))))
+                step = shape[axis] // taken
+                index[axis] = slice(step // 2, None, step)
+                wanted = math.ceil(wanted / taken)
+            samples = {name: x[tuple(index)] for name, x in samples.items()}
+        return self._step(self._first_centre(samples), samples)
+
+    def _first_centre(self, samples: Arrays) -> Arrays:
+        """The first sample, unless it may be a fill value or an outlier of next to no weight."""
+        library, shape = self.library, samples["y_true"].shape
+        letters = [s for s in SERIES if s in self.terms.names]
+        if not self.terms.all_count_once(samples) or 0 in shape:
+            zeros = library.full(collapsed(shape, self.axes), 0.0)
+            return {"pivot_" + s: zeros for s in letters}
+        index = tuple([slice(1 if axis in self.axes else None) for axis in range(len(shape))])
         first = {name: library.cast(library.constant(x[index])) for name, x in samples.items()}
-        return {"pivot_" + s: x for s, x in series(first, means.names).items()}, 1
-    # The first sample may be a fill value, or an outlier of next to no weight. From 0, one step
-    # lands within a few ulps of the mean; deviations from there are exact, so the next one hits it.
-    zeros = library.full(collapsed(y.shape, axes), 0.0)
-    return {"pivot_" + s: zeros for s in SERIES if s in means.names}, 1 if library.can_look else 2
+        return {"pivot_" + s: x for s, x in series(first, letters).items()}
 
+    def _step(self, centre: Arrays, samples: Arrays) -> Arrays:
+        """The centre after a pass for the means alone."""
+        library = self.library
+        names = ("weight", *[s for s in SERIES if s in self.terms.names])
+        # Results do not depend on the centre, so neither do their derivatives.
+        needed = {k: library.constant(x) for k, x in samples.items() if k != "y_pred" or "p" in names}
+        # Opaque, or a compiler would store what two passes have in common, which costs more.
+        centre, needed = library.opaque((centre, needed))
+        found = self._about(centre, needed, Terms(names, self.terms.omit_nan))
+        return self._recentre(found, centre, samples)
 
-def _divide(library: Library, sums: Arrays, samples: Arrays, centre: Arrays, axes: Axes) -> Averages:
-    if "weight" in sums:
-        weight = sums["weight"]
-        if library.can_look and not library.surely(weight < math.inf):
-            raise ValueError(_bad_value_message(samples))
-        total = weight * centre["scale"] if "scale" in centre else weight
-        total = library.where(total != 0, total, 1.0)
-    else:
-        size = _size(samples, axes)
-        weight = library.full((1,) * samples["y_true"].ndim, size)
-        total = weight if size else weight + 1.0
-    values = {
-        name: library.divide(value, total)
-        for name, value in sums.items()
-        if name not in ("count", "weight")
-    }
-    for name in COVARIANCES:
-        if name in values:
-            values[name] = values[name] - values[name[0]] * values[name[1]]
-    pivots = {s: centre["pivot_" + s] for s in SERIES if s in values}
-    return Averages(sums.get("count", weight), weight, pivots, values)
+    def _about(self, centre: Arrays, samples: Arrays, terms: Terms) -> Averages:
+        library, shape = self.library, samples["y_true"].shape
+        sums = self.add_up(library, terms, samples | centre, self.axes)
+        if "weight" in sums:
+            weight = sums.pop("weight")
+            if library.can_look and not library.surely(weight < math.inf):
+                raise ValueError(_bad_value_message(samples))
+            total = weight * centre["scale"] if "scale" in centre else weight
+            total = library.where(total != 0, total, 1.0)
+        else:
+            weight = library.full((1,) * len(shape), size_along(shape, self.axes))
+            total = weight + 1.0 if size_along(shape, self.axes) == 0 else weight
+        count = sums.pop("count", weight)
+        values = {name: library.divide(value, total) for name, value in sums.items()}
+        for name in COVARIANCES:
+            if name in values:
+                values[name] = values[name] - values[name[0]] * values[name[1]]
+        pivots = {s: centre["pivot_" + s] for s in SERIES if s in values}
+        return Averages(count, weight, pivots, values)
 
+    def _recentre(self, found: Averages, centre: Arrays, samples: Arrays) -> Arrays:
+        """Pivots moved to the means, and a scale that brings extreme weights near 1."""
+        library, xp = self.library, self.library.xp
+        moved = {"pivot_" + s: pivot + found.values[s] for s, pivot in found.pivots.items()}
+        if "weights" in samples and not library.surely(self._is_moderate(found, centre, samples)):
+            # A weighted sum that overflowed says nothing about the mean.
+            moved = {name: xp.where(xp.isfinite(x), x, centre[name]) for name, x in moved.items()}
+            scale = size_along(samples["y_true"].shape, self.axes) / found.weight
+            scale = xp.where(xp.isfinite(scale), scale, 1.0 / library.smallest)
+            moved["scale"] = xp.where(found.weight > 0, scale, 1.0)
+        return centre | moved
 
-def _recentre(
-    library: Library, found: Averages, samples: Arrays, centre: Arrays, axes: Axes
-) -> Arrays:
-    """Pivots moved to the means, and a scale that brings extreme weights near 1."""
-    xp = library.xp
-    moved = {"pivot_" + s: pivot + found.values[s] for s, pivot in found.pivots.items()}
-    if not _has_moderate_weights(library, found, samples, centre, axes):
-        # A weighted sum that overflowed says nothing about the mean.
-        moved = {name: xp.where(xp.isfinite(x), x, centre[name]) for name, x in moved.items()}
-        scale = _size(samples, axes) / found.weight
-        moved["scale"] = xp.where(xp.isfinite(scale), scale, 1.0 / library.smallest)
-        moved["scale"] = xp.where(found.weight > 0, moved["scale"], 1.0)
-    # Results do not depend on the centre, so neither do their derivatives.
-    return centre | {name: library.constant(x) for name, x in moved.items()}
+    def _is_moderate(self, found: Averages, centre: Arrays, samples: Arrays) -> Array:
+        """Whether the scaled weights keep the squares of all promised deviations in range."""
+        bound = 2.0**40 if self.library.is_double else 2.0**8
+        size = size_along(samples["y_true"].shape, self.axes)
+        weight = found.weight * centre["scale"] if "scale" in centre else found.weight
+        return ((weight > size / bound) & (weight < size * bound)) | (found.weight == 0)
 
-
-def _has_moderate_weights(
-    library: Library, found: Averages, samples: Arrays, centre: Arrays, axes: Axes
-) -> bool:
-    if "weights" not in samples:
-        return True
-    typical = found.weight * centre.get("scale", 1.0) / max(_size(samples, axes), 1)
-    moderate = (typical > 1 / _MODERATE_WEIGHT) & (typical < _MODERATE_WEIGHT)
-    return library.surely(moderate | (found.weight == 0))
-
-
-def _is_settled(
-    library: Library, found: Averages, samples: Arrays, centre: Arrays, axes: Axes
-) -> bool:
-    """Whether another pass about better pivots would gain nothing."""
-    for s in found.pivots:
-        offset, variance = found.values[s], found.values[s + s]
-        near = (offset * offset <= _MAX_CANCELLATION * variance) & (variance < math.inf)
-        if not (library.surely(near) or library.surely(near | ~library.xp.isfinite(offset))):
-            return False
-    return _has_moderate_weights(library, found, samples, centre, axes)
+    def _is_settled(self, found: Averages, centre: Arrays, samples: Arrays) -> Array:
+        """Whether another pass about a better centre would gain nothing."""
+        library = self.library
+        limit = _MAX_CANCELLATION if library.is_double else _MAX_CANCELLATION_32
+        settled = self._is_moderate(found, centre, samples) if "weights" in samples else True
+        for s in found.pivots:
+            offset, variance = found.values[s], found.values[s + s]
+            near = (offset * offset <= limit * variance) & (variance < math.inf)
+            if not library.surely(near):
+                near = near | ~library.xp.isfinite(offset)
+            settled = near if settled is True else settled & near
+        return settled
 
 
 def _bad_value_message(samples: Arrays) -> str:

@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._centring import AddUp, Averages, average
+from ._centring import AddUp, Averager, Averages
 from ._engines import host, standard, threads, tiling
 from ._inputs import Layout, move_to
 from ._libraries import NUMPY, Library
 from ._shapes import without
 from ._statistics import pool
 from ._terms import Terms, is_flag
-from ._types import Arrays, Axes
+from ._types import Arrays
 
 SMALL = 4096  # elements, up to which NumPy arrays are not worth cutting into blocks
 TILE = 2**15  # outputs whose averages are in memory at a time
@@ -39,7 +39,7 @@ def _at_once(library: Library, operands: Arrays, *, layout: Layout, report: Repo
     """Whole-array operations of the array API: complete by itself, for every library."""
     cast = {name: x if is_flag(name) else library.cast(x) for name, x in operands.items()}
     arrays = _line_up(library, cast, layout)
-    pooled = _derive(library, standard.add_up, lambda x, axes: x, arrays, layout, report)
+    pooled = _derive(library, standard.add_up, arrays, layout, report)
     dropped = layout.axes + layout.pooled
     return {k: library.drop_axes(x, dropped) for k, x in report.finish(library, pooled).items()}
 
@@ -53,7 +53,7 @@ def _tile_by_tile(library: Library, operands: Arrays, *, layout: Layout, report:
     kept = tuple(axis for axis in outputs if axis not in ordered.pooled)
 
     def derive(tile: Arrays) -> Arrays:
-        return _derive(library, host.add_up, host.probe, tile, ordered, report)
+        return _derive(library, host.add_up, tile, ordered, report)
 
     def pool_pair(a: Arrays, b: Arrays) -> None:
         pair = {name: np.stack(np.broadcast_arrays(a[name], b[name])) for name in a}
@@ -84,16 +84,9 @@ def _line_up(library: Library, operands: Arrays, layout: Layout) -> Arrays:
     return arrays
 
 
-def _derive(
-    library: Library,
-    add_up: AddUp,
-    probe: Callable[[Arrays, Axes], Arrays],
-    arrays: Arrays,
-    layout: Layout,
-    report: Report,
-) -> Arrays:
+def _derive(library: Library, add_up: AddUp, arrays: Arrays, layout: Layout, report: Report) -> Arrays:
     samples = {name: x for name, x in arrays.items() if name != "baseline"}
     baseline = library.cast(arrays["baseline"]) if "baseline" in arrays else None
     terms = Terms(report.terms, layout.omit_nan)
-    averages = average(library, add_up, terms, samples, layout.axes, probe(samples, layout.axes))
+    averages = Averager(library, add_up, terms, layout.axes).average(samples)
     return pool(library, report.derive(library, averages, baseline), layout.pooled)

@@ -2,13 +2,11 @@
 
 import functools
 import importlib
-import math
 import os
 import threading
 from types import ModuleType
 
 from .._libraries import Library
-from .._shapes import size_along
 from .._terms import Terms
 from .._types import Arrays, Axes
 from . import blocks
@@ -40,16 +38,3 @@ def add_up(library: Library, terms: Terms, operands: Arrays, axes: Axes) -> Arra
         sums: Arrays = fused.add_up(terms, operands, axes)
         return sums
     return blocks.add_up(terms, operands, axes)
-
-
-def probe(samples: Arrays, axes: Axes) -> Arrays:
-    """A few evenly spread samples, whose mean is nearly always a good enough pivot."""
-    y = samples["y_true"]
-    wanted = max(8, 512 * size_along(y.shape, axes) // y.size)
-    index = [slice(None)] * y.ndim
-    for place, axis in enumerate(sorted(axes, key=y.shape.__getitem__)):
-        taken = min(y.shape[axis], math.ceil(wanted ** (1 / (len(axes) - place))))
-        step = y.shape[axis] // taken
-        index[axis] = slice(step // 2, None, step)
-        wanted = math.ceil(wanted / taken)
-    return {name: x[tuple(index)] for name, x in samples.items()}

@@ -1,57 +1,70 @@
 """The engine of the array API standard: whole-array operations, summed in a tree of blocks."""
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 from .._libraries import Library
 from .._terms import Factors, Terms
 from .._types import Array, Arrays, Axes
 
+Lengths: TypeAlias = dict[int, int]  # of the axes to sum over
+
 
 def add_up(library: Library, terms: Terms, operands: Arrays, axes: Axes) -> Arrays:
     """The sum of each term over `axes`, which are kept."""
-    return _sum(library, lambda sample: terms.factors(sample, library.where), operands, axes)
+
+    def whole(operands: Arrays) -> Arrays:
+        lengths = {axis: operands["y_true"].shape[axis] for axis in axes}
+        return _sum(library, lambda sample: terms.factors(sample, library.where), operands, lengths)
+
+    return library.in_chunks(whole, operands, axes)
 
 
 def sum_arrays(library: Library, arrays: Arrays, axes: Axes) -> Arrays:
-    """The sum of each array over `axes`, which are kept."""
-    if not axes:
-        return arrays
-    return _sum(library, lambda part: [(name, (x,)) for name, x in part.items()], arrays, axes)
+    """The sum of each array over `axes`, which are kept and equally long in all."""
+    shape = list(arrays.values())[-1].shape  # the first may be a weight that broadcasts
+    if library.sums_well(shape, axes):
+        return {name: library.xp.sum(x, axis=axes, keepdims=True) for name, x in arrays.items()}
+    lengths = {axis: shape[axis] for axis in axes}
+    return _sum(library, _as_terms, arrays, lengths)
+
+
+def _as_terms(arrays: Arrays) -> Factors:
+    return [(name, (x,)) for name, x in arrays.items()]
 
 
 def _sum(
-    library: Library, factors: Callable[[Arrays], Factors], operands: Arrays, axes: Axes
+    library: Library,
+    factors: Callable[[Arrays], Factors],
+    operands: Arrays,
+    lengths: Lengths,
 ) -> Arrays:
-    shape = next(iter(operands.values())).shape
-    axis = axes[0]
-    for other in axes[1:]:
-        axis = other if shape[other] > shape[axis] else axis
-    if shape[axis] > library.block:
-        return _sum_in_blocks(library, factors, operands, axes, axis)
-    sums = library.sum_products(factors(operands), axis)
-    if len(axes) == 1:
+    axis = next(iter(lengths))
+    for other, length in lengths.items():
+        axis = other if length > lengths[axis] else axis
+    if lengths[axis] <= library.block:
+        sums = library.sum_products(factors(operands), axis)
+        others = tuple([other for other in lengths if other != axis])
+        return sum_arrays(library, sums, others) if others else sums
+
+    # The operands are cut, not the terms, which a compiler would store to share between the parts.
+    blocks, rest = divmod(lengths[axis], int(library.block))
+    whole = lengths[axis] - rest
+    folded = {k: _fold(library, _cut(x, axis, 0, whole), axis, blocks) for k, x in operands.items()}
+    sums = library.sum_products(factors(folded), axis + 1)
+    sums = {name: library.xp.squeeze(x, axis=axis + 1) for name, x in sums.items()}
+    sums = sum_arrays(library, sums, tuple(lengths))
+    if not rest:
         return sums
-    return sum_arrays(library, sums, tuple([other for other in axes if other != axis]))
+    tail = {name: _cut(x, axis, whole, lengths[axis]) for name, x in operands.items()}
+    tail = _sum(library, factors, tail, lengths | {axis: rest})
+    return {name: x + tail[name] for name, x in sums.items()}
 
 
-def _sum_in_blocks(
-    library: Library, factors: Callable[[Arrays], Factors], operands: Arrays, axes: Axes, axis: int
-) -> Arrays:
-    # The operands are cut, not the terms, which a compiler would store to share between two sums.
-    xp, block = library.xp, int(library.block)
-    length = next(iter(operands.values())).shape[axis]
-    whole = length - length % block
+def _cut(x: Array, axis: int, start: int, stop: int) -> Array:
+    return x if x.shape[axis] == 1 else x[(*(slice(None),) * axis, slice(start, stop), ...)]
 
-    def cut(x: Array, start: int, stop: int) -> Array:
-        return x if x.shape[axis] == 1 else x[(*(slice(None),) * axis, slice(start, stop), ...)]
 
-    def fold(x: Array) -> Array:
-        blocks = (1, 1) if x.shape[axis] == 1 else (whole // block, block)
-        return xp.reshape(cut(x, 0, whole), (*x.shape[:axis], *blocks, *x.shape[axis + 1 :]))
-
-    folded = library.sum_products(factors({k: fold(x) for k, x in operands.items()}), axis + 1)
-    sums = sum_arrays(library, {k: xp.squeeze(x, axis=axis + 1) for k, x in folded.items()}, axes)
-    if whole < length:
-        tail = _sum(library, factors, {k: cut(x, whole, length) for k, x in operands.items()}, axes)
-        sums = {name: x + tail[name] for name, x in sums.items()}
-    return sums
+def _fold(library: Library, x: Array, axis: int, blocks: int) -> Array:
+    folded = (1, 1) if x.shape[axis] == 1 else (blocks, x.shape[axis] // blocks)
+    return library.xp.reshape(x, (*x.shape[:axis], *folded, *x.shape[axis + 1 :]))

@@ -44,6 +44,10 @@ class Library:
         """How many terms one `sum` may add, given that it may add them one by one."""
         return 4096 if self.is_double else 64
 
+    def sums_well(self, shape: Shape, axes: Axes) -> bool:
+        """Whether one `sum` of an array in memory is as accurate and as quick as blocks are."""
+        return False
+
     def beside(self, x: Array) -> "Library":
         """This library, set to make new arrays where `x` lies."""
         return self
@@ -93,6 +97,19 @@ class Library:
     def surely(self, condition: Array) -> bool:
         """True if the condition is known, at no cost in waiting, to hold everywhere."""
         return False
+
+    def guess_first(
+        self,
+        guess: Callable[["Library", Arrays], tuple[Result, Array]],
+        sure: Callable[[Arrays], Result],
+        samples: Arrays,
+    ) -> Result:
+        """`sure(samples)`, or, where branching is cheap, the quicker guess if its check holds."""
+        return sure(samples)
+
+    def in_chunks(self, add_up: Callable[[Arrays], Arrays], operands: Arrays, axes: Axes) -> Arrays:
+        """`add_up(operands)`, perhaps as the total over chunks of the samples."""
+        return add_up(operands)
 
     def constant(self, x: Array) -> Array:
         """`x` without a gradient."""

@@ -1,6 +1,7 @@
 """JAX: every call is one jitted computation, shaped for what XLA compiles well."""
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -9,9 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .._shapes import without
 from .._terms import Factors, product
-from .._types import Array, Arrays
+from .._types import Array, Arrays, Axes, Shape
 from .base import Library, Result
+
+_WORTH_A_GUESS = 2**15  # elements
+_CHUNK = 2**20  # elements
 
 
 class Jax(Library):
@@ -23,7 +28,11 @@ class Jax(Library):
 
     @property
     def block(self) -> float:
-        return 16  # the longest sum that XLA unrolls and vectorises on CPU
+        # On CPU, XLA vectorises across sums only if each is short enough to unroll.
+        return 8 if jax.default_backend() == "cpu" else 64
+
+    def sums_well(self, shape: Shape, axes: Axes) -> bool:
+        return math.prod(without(shape, axes)) == 1  # into many outputs, it is slow on CPU
 
     def beside(self, x: Array) -> Library:
         if isinstance(x, jax.core.Tracer) or not x.committed or len(x.devices()) > 1:
@@ -43,6 +52,27 @@ class Jax(Library):
     def is_real(self, x: Array) -> bool:
         return any(jnp.issubdtype(x.dtype, kind) for kind in (jnp.floating, jnp.integer, jnp.bool))
 
+    def guess_first(
+        self,
+        guess: Callable[[Library, Arrays], tuple[Result, Array]],
+        sure: Callable[[Arrays], Result],
+        samples: Arrays,
+    ) -> Result:
+        # A branch stalls an accelerator, and a guess would gather samples from other devices.
+        on_one_cpu = jax.default_backend() == "cpu" and jax.device_count() == 1
+        if not on_one_cpu or samples["y_true"].size < _WORTH_A_GUESS:
+            return sure(samples)
+
+        def either(samples: Arrays) -> Any:
+            found, holds = guess(_Looping(self.xp, self.device, self.dtype), samples)
+            return jax.lax.cond(jnp.all(holds), lambda: found, lambda: sure(samples))
+
+        # Differentiating the branch would store arrays for both of its sides.
+        differentiable = jax.custom_jvp(either)
+        differentiable.defjvp(functools.partial(jax.jvp, sure))
+        result: Result = differentiable(samples)
+        return result
+
     def constant(self, x: Array) -> Array:
         return jax.lax.stop_gradient(x)
 
@@ -56,6 +86,28 @@ class Jax(Library):
         products = {name: product(term) for name, term in factors}
         sums = _sum_together(jnp.broadcast_arrays(*products.values()), axis)
         return {name: jnp.expand_dims(x, axis) for name, x in zip(products, sums, strict=True)}
+
+
+class _Looping(Jax):
+    """JAX on one CPU and without derivatives, where a loop keeps the partial sums in cache."""
+
+    def in_chunks(self, add_up: Callable[[Arrays], Arrays], operands: Arrays, axes: Axes) -> Arrays:
+        y = operands["y_true"]
+        axis = max(axes, key=y.shape.__getitem__)
+        step = 64 * max(1, _CHUNK * y.shape[axis] // (64 * y.size))
+        chunks, rest = divmod(y.shape[axis], step)
+        if chunks < 2:
+            return add_up(operands)
+
+        def part(start: Array, length: int) -> Arrays:
+            cut = functools.partial(jax.lax.dynamic_slice_in_dim, start_index=start, axis=axis)
+            return add_up({k: cut(x, slice_size=length) if x.shape[axis] > 1 else x for k, x in operands.items()})
+
+        parts = jax.lax.map(lambda chunk: part(chunk * step, step), jnp.arange(chunks))
+        sums = {name: jnp.sum(x, axis=0) for name, x in parts.items()}
+        if rest:
+            sums = jax.tree.map(jnp.add, sums, part(chunks * step, rest))
+        return sums
 
 
 @functools.cache
@@ -74,6 +126,8 @@ _divide.defjvp(
 
 def _reduce(terms: list[Array], axis: int) -> list[Array]:
     """One reduction for all terms: XLA would store whatever separate reductions have in common."""
+    if len(terms) == 1:  # XLA hands a lone sum to a routine that is slow on short ones
+        return jax.lax.optimization_barrier(_reduce([terms[0], abs(terms[0])], axis))[:1]
     zeros = [np.zeros((), term.dtype) for term in terms]
     return list(jax.lax.reduce(terms, zeros, lambda a, b: list(map(jnp.add, a, b)), (axis,)))
 
