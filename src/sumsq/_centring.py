@@ -56,12 +56,12 @@ class Averager(NamedTuple):
         return found, self._is_settled(found, centre, samples)
 
     def _by_steps(self, samples: Arrays) -> Averages:
-        """A fixed number of passes that needs no check: the pivots are the floats nearest the means.
+        """Passes that need no check, since they make the pivots the floats nearest the means.
 
         No sample is then nearer to a mean than its pivot, so at most one bit is lost.
         """
         centre = self._step(self._first_centre(samples), samples)
-        if not self.terms.all_count_once(samples):
+        if self._starts_from_zero(samples):
             # From 0, one step lands within a few ulps; deviations from there are exact.
             centre = self._step(centre, samples)
         return self._about(centre, samples, self.terms)
@@ -82,11 +82,15 @@ class Averager(NamedTuple):
             samples = {name: x[tuple(index)] for name, x in samples.items()}
         return self._step(self._first_centre(samples), samples)
 
+    def _starts_from_zero(self, samples: Arrays) -> bool:
+        """Not from the first sample, if that may be a fill value or weigh next to nothing."""
+        is_empty = 0 in samples["y_true"].shape
+        return is_empty or self.library.may_be_sharded or not self.terms.all_count_once(samples)
+
     def _first_centre(self, samples: Arrays) -> Arrays:
-        """The first sample, unless it may be a fill value or an outlier of next to no weight."""
         library, shape = self.library, samples["y_true"].shape
         letters = [s for s in SERIES if s in self.terms.names]
-        if not self.terms.all_count_once(samples) or 0 in shape:
+        if self._starts_from_zero(samples):
             zeros = library.full(collapsed(shape, self.axes), 0.0)
             return {"pivot_" + s: zeros for s in letters}
         index = tuple([slice(1 if axis in self.axes else None) for axis in range(len(shape))])
@@ -98,7 +102,9 @@ class Averager(NamedTuple):
         library = self.library
         names = ("weight", *[s for s in SERIES if s in self.terms.names])
         # Results do not depend on the centre, so neither do their derivatives.
-        needed = {k: library.constant(x) for k, x in samples.items() if k != "y_pred" or "p" in names}
+        needed = {
+            k: library.constant(x) for k, x in samples.items() if k != "y_pred" or "p" in names
+        }
         # Opaque, or a compiler would store what two passes have in common, which costs more.
         centre, needed = library.opaque((centre, needed))
         found = self._about(centre, needed, Terms(names, self.terms.omit_nan))

@@ -11,15 +11,24 @@ from ._types import Array, Arrays
 _NUMBER_OR_MISSING = (numbers.Real, decimal.Decimal, np.bool_, type(None))
 
 
-def as_numpy(name: str, data: Any) -> Array:
+def read(arguments: Arrays) -> Arrays:
+    """Each argument as a real NumPy array."""
+    if not all(type(data) in (np.ndarray, float, int) for data in arguments.values()):
+        _check_pairing(arguments)
+    return {name: _as_numpy(name, data) for name, data in arguments.items()}
+
+
+def _as_numpy(name: str, data: Any) -> Array:
     """A real array, without a copy where `data` holds one. Missing values become NaN."""
+    if data is None:
+        raise not_real(name, None)
     try:
         x = np.asarray(data)
     except ValueError as error:
         raise ValueError(f"{name} is not a rectangular array of numbers: {error}") from error
     if x.dtype.kind == "O":
         if hasattr(data, "isna"):
-            x = np.where(np.asarray(data.isna()), None, x)
+            x = np.where(data.isna(), np.nan, x)
         strangers = [t for t in set(map(type, x.flat)) if not issubclass(t, _NUMBER_OR_MISSING)]
         if strangers:
             raise not_real(name, strangers[0].__name__)
@@ -52,7 +61,7 @@ def column_labels(*frames: Any) -> tuple[Any, ...]:
     return ()
 
 
-def check_pairing(arguments: Arrays) -> None:
+def _check_pairing(arguments: Arrays) -> None:
     """Raise where labels show that pairing the arguments by position would be wrong."""
     for attribute, remedy in (
         ("index", "{other}.loc[{first}.index]"),

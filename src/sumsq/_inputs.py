@@ -60,21 +60,18 @@ def prepare(
 def gather(given: Arrays) -> tuple[Library, Arrays]:
     """The one library besides NumPy that the arguments use, and the arguments as real arrays."""
     library: Library = NUMPY
-    arrays, owner, has_containers = {}, "", False
+    owner, on_host = "", []
     for name, data in given.items():
         own = library_of(data)
         if own is NUMPY:
-            has_containers = has_containers or not isinstance(data, (np.ndarray, float, int))
-            arrays[name] = _containers.as_numpy(name, data)
+            on_host.append(name)
             continue
         if not own.is_real(data):
             raise _containers.not_real(name, f"{data.dtype} in a {type(data).__name__}")
         if owner:
             check_same_library(owner, library, name, own)
-        library, owner, arrays[name] = own, name, data
-    if has_containers:
-        _containers.check_pairing(given)
-    return library, arrays
+        library, owner = own, name
+    return library, given | library.read_host({name: given[name] for name in on_host})
 
 
 def check_same_library(name: str, library: Library, other_name: str, other: Library) -> None:

@@ -40,10 +40,10 @@ class Moments(NamedTuple):
         library, arrays = _inputs.gather({"y_true": y_true})
         shape = tuple(arrays["y_true"].shape)
         outputs = without(shape, _inputs.sample_axes(axis, shape))
-        return cls(library.beside(y_true).full((*outputs, *_STATE), 0.0))
+        return cls(library.put_beside(library.run(_empty, outputs=outputs), y_true))
 
     def merge(self, *others: "Moments") -> "Moments":
-        """The moments of all the samples together. Order and batch sizes matter only in rounding."""
+        """The moments of all the samples together. Order and batching affect only rounding."""
         library, packed = library_of(self.packed), self.packed
         for other in others:
             if not isinstance(other, Moments):
@@ -78,12 +78,8 @@ class Moments(NamedTuple):
 
     def to_dict(self) -> Arrays:
         """The stored form: a flat dict of arrays, which every later release can read."""
-        library = library_of(self.packed).beside(self.packed)
-        xp, packed = library.xp, library.constant(self.packed)
-        stored = {"format": xp.full((), _FORMAT, dtype=xp.int32, device=library.device)}
-        for field, name in enumerate(_STORED_NAMES):
-            stored[name] = xp.stack([packed[..., 0, field], packed[..., 1, field]], axis=-1)
-        return stored
+        arrays = library_of(self.packed).run(_store, self.packed)
+        return dict(zip(("format", *_STORED_NAMES), arrays, strict=True))
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Moments":
@@ -94,7 +90,8 @@ class Moments(NamedTuple):
             version = library_of(stored["format"]).to_host(stored["format"])
             if version is not None and not np.array_equal(version, _FORMAT):
                 raise ValueError(
-                    f"the state has format {version} and this release reads {_FORMAT}: upgrade sumsq"
+                    f"the state has format {version} and this release reads {_FORMAT}: "
+                    "upgrade sumsq"
                 )
         if missing := [name for name in ("format", *_STORED_NAMES) if name not in stored]:
             raise ValueError(f"the stored state lacks {missing}: pass all that to_dict returned")
@@ -122,6 +119,18 @@ def pack(library: Library, averages: Averages, baseline: None) -> Arrays:
     return {"packed": xp.reshape(xp.moveaxis(fields, 0, -1), (*zeros.shape, *_STATE))}
 
 
+def _empty(library: Library, *, outputs: Shape) -> Array:
+    return library.full((*outputs, *_STATE), 0.0)
+
+
+def _store(library: Library, packed: Array) -> list[Array]:
+    xp, packed = library.xp, library.constant(packed)
+    return [xp.full((), _FORMAT, dtype=xp.int32, device=library.device)] + [
+        xp.stack([packed[..., 0, field], packed[..., 1, field]], axis=-1)
+        for field in range(len(ALL_TERMS))
+    ]
+
+
 def _outputs(moments: Moments) -> Shape:
     return tuple(moments.packed.shape[:-2])
 
@@ -137,7 +146,9 @@ def _squares(library: Library, packed: Array, baseline: Array | None, *, pooled:
             values[name] = whole[..., field]
     averages = Averages(values.pop("count"), values.pop("weight"), pivots, values)
     constant = None if baseline is None else library.cast(baseline)
-    squares = _statistics.pool(library, _statistics.all_squares(library, averages, constant), pooled)
+    squares = _statistics.pool(
+        library, _statistics.all_squares(library, averages, constant), pooled
+    )
     return {name: library.drop_axes(x, pooled) for name, x in squares.items()}
 
 
@@ -178,7 +189,7 @@ def _reduce(library: Library, packed: Array, *, axes: Axes) -> Array:
     for axis in sorted(axes, reverse=True):
         packed = xp.moveaxis(packed, axis, 0)
         if packed.shape[0] == 0:
-            packed = library.full((1, *packed.shape[1:]), 0.0)
+            packed = _empty(library, outputs=(1, *packed.shape[1:-2]))
         while (size := packed.shape[0]) > 1:
             half = size // 2
             merged = _merge(library, packed[:half, ...], packed[size - half :, ...])

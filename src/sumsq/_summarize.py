@@ -77,16 +77,22 @@ def _line_up(library: Library, operands: Arrays, layout: Layout) -> Arrays:
         x = operands[name]
         if x.shape != shape:
             x = xp.reshape(x, placed)
-            full = tuple([shape[axis] if axis in layout.axes else n for axis, n in enumerate(placed)])
+            full = tuple(
+                [shape[axis] if axis in layout.axes else n for axis, n in enumerate(placed)]
+            )
             if name != "baseline" and full != placed:
                 x = xp.broadcast_to(x, full)
         arrays[name] = x
     return arrays
 
 
-def _derive(library: Library, add_up: AddUp, arrays: Arrays, layout: Layout, report: Report) -> Arrays:
+def _derive(
+    library: Library, add_up: AddUp, arrays: Arrays, layout: Layout, report: Report
+) -> Arrays:
     samples = {name: x for name, x in arrays.items() if name != "baseline"}
     baseline = library.cast(arrays["baseline"]) if "baseline" in arrays else None
+    if "forecast" in arrays:  # the series are taken about it
+        baseline = library.full((), 0.0)
     terms = Terms(report.terms, layout.omit_nan)
     averages = Averager(library, add_up, terms, layout.axes).average(samples)
     return pool(library, report.derive(library, averages, baseline), layout.pooled)

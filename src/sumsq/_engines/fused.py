@@ -79,7 +79,10 @@ def _add_up_piece(terms: Terms, operands: Arrays, axes: Axes) -> Arrays:
     chunks = math.ceil(sample_blocks / per_chunk)
     tasks = chunks * math.ceil(output_blocks / per_group)
 
-    sums = np.zeros((chunks, len(names), *collapsed(shape, samples)))
+    # The kernel stores whole vectors of sums, so the axis that it goes across is their innermost.
+    swapped = list(collapsed(shape, samples))
+    swapped[across], swapped[-1] = swapped[-1], swapped[across]
+    sums = np.zeros((chunks, len(names), *swapped)).swapaxes(2 + across, -1)
     variant = simd.Variant(
         terms,
         tuple(
@@ -93,7 +96,16 @@ def _add_up_piece(terms: Terms, operands: Arrays, axes: Axes) -> Arrays:
     grid = np.array([is_sample, shape, block, *strides, tiling.strides_of(sums[0, 0])], np.int64)
     grid = grid.T.copy()
     arrays = [*operands.values(), sums]
-    plan = (down, across, sample_blocks, output_blocks, per_chunk, per_group, *sums.strides[:2], ahead)
+    plan = (
+        down,
+        across,
+        sample_blocks,
+        output_blocks,
+        per_chunk,
+        per_group,
+        *sums.strides[:2],
+        ahead,
+    )
     addresses = np.array([x.ctypes.data for x in arrays], np.int64)
 
     # Waking a thread takes as long as a task does.

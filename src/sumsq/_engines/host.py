@@ -17,7 +17,9 @@ FUSED_FROM = 2**16  # elements
 compiling = threading.Lock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=compiling.acquire, after_in_parent=compiling.release, after_in_child=compiling.release
+        before=compiling.acquire,
+        after_in_parent=compiling.release,
+        after_in_child=compiling.release,
     )
 
 
@@ -34,7 +36,11 @@ def fused_engine() -> ModuleType | None:
 
 def add_up(library: Library, terms: Terms, operands: Arrays, axes: Axes) -> Arrays:
     """The sum of each term over `axes`, which are kept. The operands are in memory order."""
-    if operands["y_true"].size >= FUSED_FROM and (fused := fused_engine()) and fused.serves(operands):
+    if (
+        operands["y_true"].size >= FUSED_FROM
+        and (fused := fused_engine())
+        and fused.serves(operands)
+    ):
         sums: Arrays = fused.add_up(terms, operands, axes)
         return sums
     return blocks.add_up(terms, operands, axes)

@@ -182,7 +182,9 @@ def _prefetch(builder: Any, operand: Operand, start: Any, vector: Any) -> None:
     size = LANES * int(operand.dtype[1])
     signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
     prefetch = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
-    pointer = builder.inttoptr(builder.add(start, builder.mul(vector, _INT64(size))), cgutils.voidptr_t)
+    pointer = builder.inttoptr(
+        builder.add(start, builder.mul(vector, _INT64(size))), cgutils.voidptr_t
+    )
     builder.call(prefetch, [pointer, _INT32(0), _INT32(2), _INT32(1)])  # to read, into L2, as data
 
 

@@ -21,9 +21,9 @@ def library_of(x: Array) -> Library:
     if isinstance(x, (np.ndarray, np.generic, list, tuple, float, int)):
         return NUMPY
     if (jax := sys.modules.get("jax")) and isinstance(x, jax.Array):
-        from .jax import Jax
+        from .jax import current
 
-        return Jax.current()
+        return current()
     if not array_api_compat.is_array_api_obj(x):
         return NUMPY
     xp, device = array_api_compat.array_namespace(x), array_api_compat.device(x)

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, TypeVar
 import array_api_compat
 import numpy as np
 
+from .. import _containers
 from .._shapes import without
 from .._terms import Factors, product
 from .._types import Array, Arrays, Axes, Shape
@@ -48,9 +49,10 @@ class Library:
         """Whether one `sum` of an array in memory is as accurate and as quick as blocks are."""
         return False
 
-    def beside(self, x: Array) -> "Library":
-        """This library, set to make new arrays where `x` lies."""
-        return self
+    @property
+    def may_be_sharded(self) -> bool:
+        """Whether a slice of the samples might have to travel between devices."""
+        return False
 
     def run(self, function: Callable[..., Result], *arrays: Any, **static: Any) -> Result:
         """`function(self, *arrays, **static)`, as one computation and without warnings."""
@@ -61,8 +63,14 @@ class Library:
         """The arrays as NumPy views, if nothing is lost by reading them that way."""
         return None
 
+    def read_host(self, arguments: Arrays) -> Arrays:
+        """Host data of any kind, as arrays."""
+        return _containers.read(arguments)
+
     def from_host(self, x: Array) -> Array:
         """A NumPy array of booleans or of the working float, as an array of this library."""
+        if x.ndim == 0:  # a fill needs no copy to the device, which would wait for it
+            return self.full((), float(x))
         return self.xp.asarray(x, device=self.device)
 
     def to_host(self, x: Array) -> Array | None:
@@ -70,6 +78,10 @@ class Library:
         if array_api_compat.is_cupy_array(x):
             return x.get()
         return np.from_dlpack(x) if hasattr(x, "__dlpack__") else np.asarray(x)
+
+    def put_beside(self, new: Array, x: Array) -> Array:
+        """A new array of this library, on the device of `x`."""
+        return new
 
     def unwrap(self, x: Array) -> Array:
         """`x` in the form in which the library's own reductions return it."""
@@ -126,6 +138,5 @@ class Library:
     def sum_products(self, factors: Factors, axis: int) -> Arrays:
         """The sum along `axis`, which is kept, of each term."""
         return {
-            name: self.xp.sum(product(term), axis=axis, keepdims=True)
-            for name, term in factors
+            name: self.xp.sum(product(term), axis=axis, keepdims=True) for name, term in factors
         }

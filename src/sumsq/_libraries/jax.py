@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import jax
@@ -19,25 +18,22 @@ _WORTH_A_GUESS = 2**15  # elements
 _CHUNK = 2**20  # elements
 
 
-class Jax(Library):
-    """`device` is None: JAX itself checks where operands lie, and puts results beside them."""
+def current() -> "Jax":
+    """JAX as it is now set up. It has no device: JAX itself puts results beside the operands."""
+    on_one_cpu = jax.default_backend() == "cpu" and jax.device_count() == 1
+    return (_OneCpu if on_one_cpu else Jax)(jnp, None, jax.dtypes.canonicalize_dtype(np.float64))
 
-    @classmethod
-    def current(cls) -> "Jax":
-        return cls(jnp, None, jax.dtypes.canonicalize_dtype(np.float64))
+
+class Jax(Library):
+    """Plain sums, which XLA adds in a tree, fuses on accelerators and splits between devices."""
 
     @property
     def block(self) -> float:
-        # On CPU, XLA vectorises across sums only if each is short enough to unroll.
-        return 8 if jax.default_backend() == "cpu" else 64
+        return math.inf
 
-    def sums_well(self, shape: Shape, axes: Axes) -> bool:
-        return math.prod(without(shape, axes)) == 1  # into many outputs, it is slow on CPU
-
-    def beside(self, x: Array) -> Library:
-        if isinstance(x, jax.core.Tracer) or not x.committed or len(x.devices()) > 1:
-            return self
-        return replace(self, device=x.device)
+    @property
+    def may_be_sharded(self) -> bool:
+        return bool(jax.device_count() > 1)
 
     def run(self, function: Callable[..., Result], *arrays: Any, **static: Any) -> Result:
         result: Result = _jitted(function, tuple(static))(self, *arrays, **static)
@@ -49,8 +45,38 @@ class Jax(Library):
     def to_host(self, x: Array) -> Array | None:
         return None if isinstance(x, jax.core.Tracer) else jax.device_get(x)
 
+    def put_beside(self, new: Array, x: Array) -> Array:
+        if isinstance(x, jax.core.Tracer) or not x.committed or len(x.devices()) > 1:
+            return new
+        return jax.device_put(new, x.device)
+
     def is_real(self, x: Array) -> bool:
         return any(jnp.issubdtype(x.dtype, kind) for kind in (jnp.floating, jnp.integer, jnp.bool))
+
+    def constant(self, x: Array) -> Array:
+        return jax.lax.stop_gradient(x)
+
+    def opaque(self, x: Array) -> Array:
+        return jax.lax.optimization_barrier(x)
+
+    def divide(self, numerator: Array, denominator: Array) -> Array:
+        return _divide(numerator, denominator)
+
+
+class _OneCpu(Jax):
+    """On CPU, XLA stores whatever two reductions share, so all terms go through one."""
+
+    @property
+    def block(self) -> float:
+        return 8  # XLA vectorises across such reductions only if each is short enough to unroll
+
+    def sums_well(self, shape: Shape, axes: Axes) -> bool:
+        return math.prod(without(shape, axes)) == 1  # into many outputs, its own sum is slow
+
+    def sum_products(self, factors: Factors, axis: int) -> Arrays:
+        products = {name: product(term) for name, term in factors}
+        sums = _sum_together(jnp.broadcast_arrays(*products.values()), axis)
+        return {name: jnp.expand_dims(x, axis) for name, x in zip(products, sums, strict=True)}
 
     def guess_first(
         self,
@@ -58,9 +84,7 @@ class Jax(Library):
         sure: Callable[[Arrays], Result],
         samples: Arrays,
     ) -> Result:
-        # A branch stalls an accelerator, and a guess would gather samples from other devices.
-        on_one_cpu = jax.default_backend() == "cpu" and jax.device_count() == 1
-        if not on_one_cpu or samples["y_true"].size < _WORTH_A_GUESS:
+        if samples["y_true"].size < _WORTH_A_GUESS:
             return sure(samples)
 
         def either(samples: Arrays) -> Any:
@@ -73,23 +97,9 @@ class Jax(Library):
         result: Result = differentiable(samples)
         return result
 
-    def constant(self, x: Array) -> Array:
-        return jax.lax.stop_gradient(x)
 
-    def opaque(self, x: Array) -> Array:
-        return jax.lax.optimization_barrier(x)
-
-    def divide(self, numerator: Array, denominator: Array) -> Array:
-        return _divide(numerator, denominator)
-
-    def sum_products(self, factors: Factors, axis: int) -> Arrays:
-        products = {name: product(term) for name, term in factors}
-        sums = _sum_together(jnp.broadcast_arrays(*products.values()), axis)
-        return {name: jnp.expand_dims(x, axis) for name, x in zip(products, sums, strict=True)}
-
-
-class _Looping(Jax):
-    """JAX on one CPU and without derivatives, where a loop keeps the partial sums in cache."""
+class _Looping(_OneCpu):
+    """Where no derivative is taken, a loop over chunks keeps the partial sums in cache."""
 
     def in_chunks(self, add_up: Callable[[Arrays], Arrays], operands: Arrays, axes: Axes) -> Arrays:
         y = operands["y_true"]
@@ -100,8 +110,11 @@ class _Looping(Jax):
             return add_up(operands)
 
         def part(start: Array, length: int) -> Arrays:
-            cut = functools.partial(jax.lax.dynamic_slice_in_dim, start_index=start, axis=axis)
-            return add_up({k: cut(x, slice_size=length) if x.shape[axis] > 1 else x for k, x in operands.items()})
+            def cut(x: Array) -> Array:
+                is_whole = x.shape[axis] == 1
+                return x if is_whole else jax.lax.dynamic_slice_in_dim(x, start, length, axis)
+
+            return add_up(jax.tree.map(cut, operands))
 
         parts = jax.lax.map(lambda chunk: part(chunk * step, step), jnp.arange(chunks))
         sums = {name: jnp.sum(x, axis=0) for name, x in parts.items()}
@@ -125,9 +138,8 @@ _divide.defjvp(
 
 
 def _reduce(terms: list[Array], axis: int) -> list[Array]:
-    """One reduction for all terms: XLA would store whatever separate reductions have in common."""
     if len(terms) == 1:  # XLA hands a lone sum to a routine that is slow on short ones
-        return jax.lax.optimization_barrier(_reduce([terms[0], abs(terms[0])], axis))[:1]
+        return list(jax.lax.optimization_barrier(_reduce([terms[0], abs(terms[0])], axis))[:1])
     zeros = [np.zeros((), term.dtype) for term in terms]
     return list(jax.lax.reduce(terms, zeros, lambda a, b: list(map(jnp.add, a, b)), (axis,)))
 

@@ -1,6 +1,6 @@
 """NumPy, the one library whose values can be looked at for free."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -53,10 +53,8 @@ class NumPy(Library):
 
     def sum_products(self, factors: Factors, axis: int) -> Arrays:
         # The ufuncs themselves: np.sum's wrapper takes longer than a small sum does.
-        return {
-            name: (np.vecdot if len(term) == 2 else np.add.reduce)(*term, axis=axis, keepdims=True)
-            for name, term in factors
-        }
+        ufuncs: dict[int, Any] = {1: np.add.reduce, 2: np.vecdot}
+        return {name: ufuncs[len(term)](*term, axis=axis, keepdims=True) for name, term in factors}
 
 
 NUMPY = NumPy(np, None, np.float64)

@@ -33,8 +33,14 @@ class Torch(Library):
             return None
         return arrays | {name: _numpy_view(x) for name, x in tensors.items()}
 
-    def from_host(self, x: Array) -> Array:
-        return torch.as_tensor(x, device=self.device)
+    def read_host(self, arguments: Arrays) -> Arrays:
+        if not torch.compiler.is_compiling():
+            return super().read_host(arguments)
+        # The compiler cannot follow NumPy's dtypes.
+        return {
+            name: torch.as_tensor(data, dtype=self.dtype, device=self.device)
+            for name, data in arguments.items()
+        }
 
     def to_host(self, x: Array) -> Array | None:
         return None if x.is_meta or _is_being_traced() else x.numpy(force=True)

@@ -1,0 +1,88 @@
+"""What sumsq is timed against. Each peer gives one score per output."""
+
+import functools
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numba
+import numpy as np
+import sklearn.metrics
+import torch
+import torcheval.metrics.functional
+import torchmetrics.functional
+
+from sumsq._engines import threads
+
+NAMES = ("scikit-learn", "torchmetrics", "torcheval")
+
+
+def libraries(
+    y: Any, pred: Any, weights: Any = None, where: Any = None
+) -> dict[str, Callable[[], Any]]:
+    """The R² of each library that can do the job. Only scikit-learn takes weights."""
+    calls: dict[str, Callable[[], Any]] = {
+        "scikit-learn": functools.partial(
+            sklearn.metrics.r2_score,
+            y,
+            pred,
+            sample_weight=where if weights is None else weights,
+            multioutput="raw_values",
+        )
+    }
+
+    def on_tensors(r2_score: Callable[..., Any]) -> Any:
+        pair = [torch.from_numpy(x) for x in (pred, y)]
+        if where is not None:
+            pair = [x[torch.from_numpy(where)] for x in pair]
+        return r2_score(*pair, multioutput="raw_values")
+
+    if weights is None:
+        calls["torchmetrics"] = functools.partial(on_tensors, torchmetrics.functional.r2_score)
+        calls["torcheval"] = functools.partial(on_tensors, torcheval.metrics.functional.r2_score)
+    return calls
+
+
+def plain_formula(xp: Any, y: Any, pred: Any, weights: Any = None, where: Any = None) -> Any:
+    """FVU as one would write it, in the dtype of the data."""
+    column = (-1,) + (1,) * (y.ndim - 1)
+
+    def total(x: Any) -> Any:
+        if weights is not None:
+            x = weights.reshape(column) * x
+        if where is not None:
+            x = xp.where(where.reshape(column), x, 0)
+        return x.sum(0)
+
+    given = where if weights is None else weights
+    mean = total(y) / (len(y) if given is None else given.sum())
+    return total((y - pred) ** 2) / total((y - mean) ** 2)
+
+
+@numba.njit(nogil=True)
+def _xor(a: Any, b: Any) -> Any:
+    total = np.uint64(0)
+    for i in range(a.size):
+        total ^= a[i] ^ b[i]
+    return total
+
+
+_pool = ThreadPoolExecutor()
+
+
+def bare_read(*arrays: Any) -> None:
+    """Read every byte once, on as many threads as sumsq uses, as two streams on each."""
+    count = threads.count()
+    raw = [x.ravel("K").view(np.uint8) for x in arrays]
+    halves = [
+        x[: x.size - x.size % (16 * count)].view(np.uint64).reshape(count, 2, -1) for x in raw
+    ]
+
+    def read(thread: int) -> None:
+        for x in halves:
+            _xor(*x[thread])
+
+    others = [_pool.submit(read, thread) for thread in range(1, count)]
+    read(0)
+    for other in others:
+        other.result()

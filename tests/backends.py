@@ -1,0 +1,245 @@
+"""The array libraries, and ways of calling them, that every test with an `xp` fixture runs on."""
+
+import contextlib
+import functools
+import importlib
+import math
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import sumsq
+from sumsq import _summarize
+from sumsq._engines import blocks, host
+
+# The module that each back end needs. nox has a session of each name.
+MODULES = {
+    "numpy": "numpy",
+    "numba": "numba",
+    "strict": "array_api_strict",
+    "jax": "jax",
+    "torch": "torch",
+    "cupy": "cupy",
+}
+
+
+@functools.cache
+def why_unavailable(backend):
+    try:
+        module = importlib.import_module(MODULES[backend])
+    except ImportError:
+        return f"{backend}: {MODULES[backend]} is not installed"
+    if backend == "cupy" and not module.cuda.is_available():
+        return "cupy: there is no CUDA device"
+    return None
+
+
+class Backend:
+    """NumPy with read-only arrays, and the base of the others. Tests hand it NumPy data."""
+
+    family = "numpy"
+    working = np.float64
+    checks_values = True
+
+    def __init__(self, name):
+        self.name = name
+
+    @property
+    def tolerance(self):
+        return 1e-12 if self.working is np.float64 else 1e-5
+
+    def context(self):
+        return contextlib.nullcontext()
+
+    def asarray(self, x):
+        view = np.asarray(x).view()
+        view.flags.writeable = False
+        return view
+
+    def to_numpy(self, x):
+        assert isinstance(x, (np.ndarray, np.generic))
+        return np.asarray(x)
+
+    def call(self, function, *arguments, **options):
+        """Call with every NumPy array moved to this back end."""
+
+        def move(x):
+            return self.asarray(x) if isinstance(x, np.ndarray) else x
+
+        return self.invoke(
+            function, *map(move, arguments), **{k: move(x) for k, x in options.items()}
+        )
+
+    def invoke(self, function, *arguments, **options):
+        return function(*arguments, **options)
+
+    def fvu(self, *arguments, **options):
+        return self.to_numpy(self.call(sumsq.fvu, *arguments, **options))
+
+    def moments(self, *arguments, **options):
+        return self.call(sumsq.moments, *arguments, **options)
+
+    def decompose(self, *arguments, **options):
+        return self.attributes(self.call(sumsq.decompose, *arguments, **options))
+
+    def attributes(self, decomposition):
+        found = {name: self.to_numpy(x) for name, x in decomposition.to_dict().items()}
+        assert {x.dtype for x in found.values()} == {np.dtype(self.working)}
+        assert len({x.shape for x in found.values()}) == 1
+        return found
+
+
+class Tiled(Backend):
+    """An engine for large arrays, made to serve small ones too, two outputs at a time."""
+
+    def __init__(self, name, family):
+        self.name, self.family = name, family
+
+    def invoke(self, function, *arguments, **options):
+        is_small = math.prod(np.shape(arguments[0])) < 500
+        with (
+            mock.patch.multiple(_summarize, SMALL=0, TILE=2 if is_small else _summarize.TILE),
+            mock.patch.object(blocks, "BLOCK", 16 if is_small else blocks.BLOCK),
+            mock.patch.object(host, "FUSED_FROM", 0 if self.family == "numba" else math.inf),
+        ):
+            return function(*arguments, **options)
+
+
+def _standard(x):
+    """In a dtype of the array API standard, in which the values are exact."""
+    return x.astype(np.float32) if x.dtype.name in ("float16", "bfloat16") else x
+
+
+class Strict(Backend):
+    family = "strict"
+    checks_values = False
+
+    def __init__(self, name, device, working):
+        self.name, self.device, self.working = name, device, working
+
+    def asarray(self, x):
+        import array_api_strict as xp
+
+        x = _standard(np.asarray(x))
+        x = x.astype(self.working) if x.dtype == np.float64 else x
+        return xp.asarray(x, device=xp.Device(self.device))
+
+    def to_numpy(self, x):
+        import array_api_strict as xp
+
+        assert x.device == xp.Device(self.device)
+        return np.from_dlpack(x.to_device(xp.Device("CPU_DEVICE")))
+
+
+class Jax(Backend):
+    family = "jax"
+    checks_values = False
+
+    def __init__(self, name, working, jit):
+        self.name, self.working, self.jit = name, working, jit
+
+    def context(self):
+        import jax
+
+        return jax.enable_x64(self.working is np.float64)
+
+    def asarray(self, x):
+        import jax.numpy as jnp
+
+        return jnp.asarray(x)
+
+    def to_numpy(self, x):
+        import jax
+
+        assert isinstance(x, jax.Array)
+        return np.asarray(x)
+
+    def invoke(self, function, *arguments, **options):
+        if self.jit:
+            static = tuple(k for k in options if k in ("axis", "nan_policy", "pooled"))
+            function = _jitted(function, static)
+        return function(*arguments, **options)
+
+    def gradients(self, loss, *arrays):
+        import jax
+
+        grad = jax.grad(loss, tuple(range(len(arrays))))
+        return [
+            np.asarray(g) for g in (jax.jit(grad) if self.jit else grad)(*map(self.asarray, arrays))
+        ]
+
+
+@functools.cache
+def _jitted(function, static):
+    import jax
+
+    return jax.jit(function, static_argnames=static)
+
+
+class Torch(Backend):
+    """Plain tensors are read as NumPy arrays; those that need a gradient stay in PyTorch."""
+
+    family = "torch"
+
+    def __init__(self, name, autograd):
+        self.name, self.autograd, self.checks_values = name, autograd, not autograd
+
+    def asarray(self, x):
+        import torch
+
+        x = np.array(x)
+        if x.dtype.name == "bfloat16":
+            tensor = torch.from_numpy(x.view(np.int16)).view(torch.bfloat16)
+        else:
+            tensor = torch.from_numpy(x)
+        return tensor.requires_grad_(self.autograd and tensor.is_floating_point())
+
+    def to_numpy(self, x):
+        return x.detach().numpy()
+
+    def gradients(self, loss, *arrays):
+        import torch
+
+        tensors = [self.asarray(x).requires_grad_() for x in arrays]
+        return [g.numpy() for g in torch.autograd.grad(loss(*tensors), tensors)]
+
+
+class CuPy(Backend):
+    family = "cupy"
+    checks_values = False
+
+    def asarray(self, x):
+        import cupy
+
+        x = np.asarray(x)
+        return cupy.asarray(_standard(x) if x.dtype.name == "bfloat16" else x)
+
+    def to_numpy(self, x):
+        return x.get()
+
+
+BACKENDS = [
+    Backend("numpy"),
+    Tiled("numpy-blocks", "numpy"),
+    Tiled("numba", "numba"),
+    Strict("strict64", "device1", np.float64),
+    Strict("strict32", "no_float64", np.float32),
+    Jax("jax32", np.float32, jit=False),
+    Jax("jax32-jit", np.float32, jit=True),
+    Jax("jax64", np.float64, jit=False),
+    Jax("jax64-jit", np.float64, jit=True),
+    Torch("torch", autograd=False),
+    Torch("torch-autograd", autograd=True),
+    CuPy("cupy"),
+]
+
+
+def parameters(backends):
+    return [pytest.param(b, id=b.name, marks=pytest.mark.backend(b.family)) for b in backends]
+
+
+def only(*names):
+    """Run a test's `xp` fixture on these back ends alone."""
+    chosen = [next(b for b in BACKENDS if b.name == name) for name in names]
+    return pytest.mark.parametrize("xp", parameters(chosen), indirect=True)

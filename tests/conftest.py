@@ -1,0 +1,48 @@
+import os
+
+import hypothesis
+import pytest
+from backends import BACKENDS, MODULES, parameters, why_unavailable
+
+hypothesis.settings.register_profile(
+    "sumsq",
+    deadline=None,
+    derandomize=True,
+    database=None,
+    max_examples=int(os.environ.get("SUMSQ_TEST_EXAMPLES", "40")),
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("sumsq")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--backend", choices=list(MODULES), help="run this back end's tests alone")
+    parser.addoption("--require", default="", help="back ends that must not skip, as in jax,torch")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "backend(name): the back end that a test needs")
+    for backend in filter(None, config.getoption("--require").split(",")):
+        if reason := why_unavailable(backend):
+            raise pytest.UsageError(f"a required back end would be skipped. {reason}")
+
+
+def backend_of(item):
+    marker = item.get_closest_marker("backend")
+    return marker.args[0] if marker else "numpy"
+
+
+def pytest_collection_modifyitems(config, items):
+    if chosen := config.getoption("--backend"):
+        items[:] = [item for item in items if backend_of(item) == chosen]
+
+
+def pytest_runtest_setup(item):
+    if reason := why_unavailable(backend_of(item)):
+        pytest.skip(reason)
+
+
+@pytest.fixture(params=parameters(BACKENDS))
+def xp(request):
+    with request.param.context():
+        yield request.param

@@ -1,0 +1,208 @@
+"""Large NumPy arrays and CPU tensors: layouts, threads and memory."""
+
+import math
+import os
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
+import numpy as np
+import pytest
+from backends import only
+from exact import assert_close
+from hypothesis import given
+from hypothesis import strategies as st
+from processes import run_python
+
+import sumsq
+from sumsq._engines import blocks, host
+
+engines = only("numpy-blocks", "numba")
+
+
+def integers(shape, dtype=np.float32, seed=0):
+    return np.random.default_rng(seed).integers(0, 10, shape, np.int8).astype(dtype)
+
+
+def assert_sums(xp, y, pred, axis, weights=None, where=None, pooled=False):
+    """Against sums of small integers, which are exact."""
+    w = np.broadcast_to(1 if weights is None else weights, y.shape).astype(np.int64)
+    w = w * (True if where is None else where)
+    a, b = y.astype(np.int64), pred.astype(np.int64)
+    weight, first, second, rss = (np.sum(w * x, axis) for x in (1, a, a * a, (a - b) ** 2))
+    tss = (weight * second - first * first) / np.maximum(weight, 1)
+    expected = {"n": np.sum(w > 0, axis), "weight": weight, "tss": tss, "rss": rss}
+    found = xp.decompose(y, pred, axis=axis, weights=weights, where=where, pooled=pooled)
+    for name, x in expected.items():
+        if pooled:
+            x = np.sum(x, None if pooled is True else pooled)
+        assert_close(found[name], x, 1e-12, name=name)
+
+
+@engines
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        (1_000_003, 1),
+        (200_001, 3),
+        (70_001, 8),
+        (50_001, 13),
+        (1501, 769),
+        (131, 9001),
+        (5, 100_003),
+    ],
+    ids=str,
+)
+def test_shapes(xp, shape, order):
+    y, pred = (np.asarray(integers(shape, seed=seed), order=order) for seed in (0, 1))
+    assert_sums(xp, y, pred, 0)
+    assert_sums(xp, y, pred, 0, weights=integers((shape[0], 1)), where=pred > 1)
+
+
+@engines
+@pytest.mark.parametrize("shape", [(3, 41, 37), (41, 3, 37), (41, 37, 3), (2, 300, 2)], ids=str)
+def test_every_choice_of_axes(xp, shape):
+    for axis in (0, 1, 2, (0, 1), (0, 2), (1, 2), (0, 1, 2)):
+        assert_sums(xp, integers(shape), integers(shape, seed=1), axis, integers((shape[0], 1, 1)))
+
+
+@engines
+@pytest.mark.parametrize("pooled", [True, (0,), (1,)])
+def test_pooling_over_many_tiles(xp, pooled):
+    for shape in ((9, 3, 70_001), (9, 70_001, 3)):
+        assert_sums(xp, integers(shape), integers(shape, seed=1), 0, pooled=pooled)
+
+
+@engines
+@given(data=st.data())
+def test_any_layout(xp, data):
+    shape = tuple(
+        data.draw(st.lists(st.sampled_from([1, 2, 3, 8, 11, 33]), min_size=1, max_size=4))
+    )
+    every_axis = range(len(shape))
+
+    def laid_out(seed, shape):
+        order = data.draw(st.permutations(every_axis))
+        steps = [data.draw(st.sampled_from([1, 1, 1, -1, 2])) for _ in shape]
+        base = integers([shape[a] * abs(steps[a]) for a in order], seed=seed)
+        return base.transpose(np.argsort(order))[tuple(slice(None, None, s) for s in steps)]
+
+    axis = tuple(data.draw(st.sets(st.sampled_from(every_axis), min_size=1)))
+    weights = laid_out(2, [data.draw(st.sampled_from([1, n])) for n in shape])
+    assert_sums(xp, laid_out(0, shape), laid_out(1, shape), axis, weights)
+
+
+@engines
+def test_odd_storage(xp, tmp_path):
+    y, pred = integers(100_001), integers(100_001, seed=1)
+    records = np.zeros(y.shape, [("tag", "u1"), ("y", "f8")])
+    records["y"] = y
+    y.tofile(tmp_path / "y")
+    mapped = np.memmap(tmp_path / "y", np.float32, "r")
+    for stored in (y.astype(">f4"), y.astype(np.longdouble), records["y"], mapped):
+        assert_sums(xp, stored, pred, 0)
+    assert_sums(xp, y, np.broadcast_to(np.float32(3), y.shape), 0)
+
+
+@engines
+def test_inputs_of_many_pieces(xp, monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK", 512)
+    if xp.family == "numba":
+        monkeypatch.setattr(host.fused_engine(), "PIECE", 5000)
+    for shape in ((100_003,), (3001, 13), (13, 9001)):
+        assert_sums(xp, integers(shape), integers(shape, seed=1), 0)
+
+
+def normals(shape):
+    return np.random.default_rng(0).standard_normal((2, *shape))
+
+
+@engines
+@pytest.mark.parametrize("shape", [(3_000_000,), (3000, 1000), (30, 100_000)], ids=str)
+def test_threads_change_no_bit(xp, shape, monkeypatch):
+    y, pred = normals(shape)
+    results = []
+    for count in ("1", "2", "7"):
+        monkeypatch.setenv("OMP_NUM_THREADS", count)
+        results.append(xp.decompose(y, pred))
+    np.testing.assert_equal(results[1:], results[:-1])
+
+
+@engines
+def test_concurrent_callers(xp, monkeypatch):
+    monkeypatch.setattr(host, "FUSED_FROM", 0 if xp.family == "numba" else math.inf)
+    y, pred = normals((2_000_000,))
+
+    def score(shift):
+        return sumsq.decompose(y[shift:], pred[shift:]).to_dict()
+
+    with ThreadPoolExecutor(6) as callers:
+        assert list(callers.map(score, range(18))) == list(map(score, range(18)))
+
+
+@engines
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")
+def test_after_a_fork_and_at_exit(xp):
+    script = f"""
+        import atexit, os, sys, threading, numpy as np, sumsq
+        if {xp.family != "numba"}:
+            sys.modules["numba"] = None
+        y, pred = np.random.default_rng(0).standard_normal((2, 3_000_000))
+        score = lambda: print(sumsq.fvu(y, pred).hex(), flush=True)
+        score()
+        if os.fork() == 0:
+            score()
+            os._exit(0 if threading.active_count() > 1 else 1)
+        assert os.wait()[1] == 0
+        atexit.register(score)
+    """
+    printed = run_python(script, OMP_NUM_THREADS="3").split()
+    assert printed == printed[:1] * 3
+
+
+@pytest.mark.backend("numba")
+def test_the_kernel_runs_where_no_cache_can_be_written():
+    script = """
+        import numba.core.caching, numpy as np, sumsq
+        def refuse(self): raise PermissionError
+        numba.core.caching._CacheLocator.ensure_cache_path = refuse
+        y = np.tile([1.0, 2, 3, 4], 50_000)
+        print(sumsq.fvu(y, y + 1))
+    """
+    assert_close(float(run_python(script)), 0.8, 1e-12)
+
+
+@only("numpy", "torch")
+def test_large_inputs_take_the_fused_pass_by_default(xp):
+    pytest.importorskip("numba")
+    y, pred = xp.asarray(integers(1_000_000)), xp.asarray(integers(1_000_000, seed=1))
+    fused = host.fused_engine()
+    with mock.patch.object(fused, "add_up", wraps=fused.add_up) as add_up:
+        sumsq.fvu(y, pred)
+    add_up.assert_called_once()
+    assert np.shares_memory(add_up.call_args.args[1]["y_true"], xp.to_numpy(y))
+
+
+@only("numpy-blocks", "numba", "torch")
+@pytest.mark.parametrize(
+    "shape", [(30_000_000,), (30_000, 1000), (64, 500_000), (3, 3_000_000)], ids=str
+)
+def test_memory_is_bounded(xp, shape, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "16")
+    y = integers(shape, np.float16)
+    y, pred, weights, where = map(xp.asarray, (y, y[::-1].copy(), y.astype(np.uint8), y > 0))
+    for call, options in (
+        (sumsq.fvu, {"baseline": pred}),
+        (sumsq.decompose, {"pooled": True}),
+        (sumsq.moments, {}),
+    ):
+        options |= {"weights": weights, "where": where}
+        xp.invoke(call, y, pred, **options)  # compiles
+        tracemalloc.start()
+        result = xp.invoke(call, y, pred, **options)
+        held, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        del result
+        assert held < 1e6 + 176 * math.prod(shape[1:])
+        assert peak - held < 64e6, call.__name__

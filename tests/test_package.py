@@ -1,0 +1,66 @@
+"""What importing the package costs, and that its documentation is true."""
+
+import doctest
+import importlib.util
+import re
+
+import pytest
+from processes import run_python
+from shared import ROOT
+
+import sumsq
+
+
+def test_a_small_call_imports_no_optional_library():
+    script = """
+        import sys, sumsq
+        str(sumsq.decompose([1, 2, 3], [1, 2, 4]))
+        print(*{name.partition(".")[0] for name in sys.modules})
+    """
+    optional = {"cupy", "dask", "jax", "llvmlite", "numba", "pandas", "scipy", "sklearn", "torch"}
+    assert not optional & set(run_python(script).split())
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("cupy"), reason="cupy is not installed")
+def test_cupy_without_a_device_leaves_the_cpu_alone():
+    script = """
+        import cupy, numpy as np, sumsq
+        print(*(sumsq.fvu(y, y + 1) for y in (np.tile([1, 2, 3, 4], n) for n in (1, 50_000))))
+    """
+    printed = run_python(script, CUDA_VISIBLE_DEVICES="").split()
+    assert [float(x) for x in printed] == pytest.approx([0.8, 0.8], 1e-12)
+
+
+def test_docstring_examples():
+    outcome = doctest.testmod(sumsq._api)
+    assert outcome.attempted > 0
+    assert outcome.failed == 0
+
+
+def pages():
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]:
+        if "```python" in page.read_text(encoding="utf-8"):
+            yield pytest.param(page, id=page.name)
+
+
+@pytest.mark.parametrize("page", list(pages()))
+def test_the_manual_s_examples(page, capsys, tmp_path, monkeypatch):
+    """A `text` block that follows a `python` block is what it prints."""
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    pattern = r"```python\n(.*?)```(?:\s*```text\n(.*?)```)?"
+    for code, output in re.findall(pattern, page.read_text(encoding="utf-8"), re.DOTALL):
+        for module in re.findall(r"^import (\w+)", code, re.MULTILINE):
+            pytest.importorskip(module)
+        exec(code, names)
+        assert capsys.readouterr().out == output
+
+
+def test_quickstart():
+    pytest.importorskip("sklearn")
+    printed = run_python((ROOT / "examples" / "quickstart.py").read_text(encoding="utf-8"))
+    scores = [float(x) for x in re.findall(r"^r2 +(\S+)", printed, re.MULTILINE)]
+    peer = float(re.search(r"scikit-learn's r2_score: (\S+)", printed)[1])
+    assert scores
+    assert scores == pytest.approx([peer] * len(scores), 1e-4)
+    assert " ms" in printed
