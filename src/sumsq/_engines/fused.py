@@ -17,7 +17,7 @@ from .._types import Array, Arrays, Axes, Shape
 from . import simd, threads, tiling
 from .kernel import compile_kernel
 
-PIECE = 2**27  # elements per call of the kernel, which bounds its partial sums
+PIECE = 2**26  # elements per call of the kernel, which bounds its partial sums
 TASK = 2**18  # elements
 _BLOCK = 2**12  # elements, which stay in the first cache
 _MAX_SHUFFLED_STEP = 7  # closer elements are loaded together and shuffled apart
@@ -74,7 +74,7 @@ def _add_up_piece(terms: Terms, operands: Arrays, axes: Axes) -> Arrays:
     sample_blocks = math.prod(counts[axis] for axis in samples)
     output_blocks = math.prod(counts[axis] for axis in outputs)
     per_task = max(1, TASK // math.prod(block))
-    per_chunk = min(sample_blocks, max(per_task, 1024 // block[down]))  # few sums beside the data
+    per_chunk = min(sample_blocks, max(per_task, 256 // block[down]))  # few sums beside the data
     per_group = max(1, per_task // per_chunk)
     chunks = math.ceil(sample_blocks / per_chunk)
     tasks = chunks * math.ceil(output_blocks / per_group)
@@ -109,7 +109,7 @@ def _add_up_piece(terms: Terms, operands: Arrays, axes: Axes) -> Arrays:
     addresses = np.array([x.ctypes.data for x in arrays], np.int64)
 
     # Waking a thread takes as long as a task does.
-    workers = max(1, min(threads.count(), tasks // 2))
+    workers = max(1, min(threads.count(), math.prod(shape) // (2 * TASK)))
     jobs = min(tasks, 4 * workers) if workers > 1 else 1
 
     def run(job: int, keep_alive: list[Array] = arrays) -> None:
