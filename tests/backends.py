@@ -4,14 +4,18 @@ import contextlib
 import functools
 import importlib
 import math
+import shutil
 from unittest import mock
 
 import numpy as np
 import pytest
+from cuda_on_host import HostGpu
 
 import sumsq
 from sumsq import _summarize
 from sumsq._engines import blocks, host
+from sumsq._engines.cuda import launcher, tracer
+from sumsq._libraries.numpy import NumPy
 
 # The module that each back end needs. nox has a session of each name.
 MODULES = {
@@ -20,7 +24,10 @@ MODULES = {
     "strict": "array_api_strict",
     "jax": "jax",
     "torch": "torch",
+    "cuda-on-host": "numpy",
+    "nvrtc": "cuda.bindings.nvrtc",
     "cupy": "cupy",
+    "torch-cuda": "torch",
 }
 
 
@@ -30,8 +37,15 @@ def why_unavailable(backend):
         module = importlib.import_module(MODULES[backend])
     except ImportError:
         return f"{backend}: {MODULES[backend]} is not installed"
-    if backend == "cupy" and not module.cuda.is_available():
-        return "cupy: there is no CUDA device"
+    if backend in ("cupy", "torch-cuda") and not module.cuda.is_available():
+        return f"{backend}: there is no CUDA device"
+    if backend == "cuda-on-host" and not shutil.which("c++"):
+        return f"{backend}: there is no C++ compiler"
+    if backend == "nvrtc":
+        try:
+            module.nvrtcVersion()
+        except RuntimeError:
+            return f"{backend}: nvidia-cuda-nvrtc is not installed"
     return None
 
 
@@ -102,6 +116,31 @@ class Tiled(Backend):
             mock.patch.multiple(_summarize, SMALL=0, TILE=2 if is_small else _summarize.TILE),
             mock.patch.object(blocks, "BLOCK", 16 if is_small else blocks.BLOCK),
             mock.patch.object(host, "FUSED_FROM", 0 if self.family == "numba" else math.inf),
+        ):
+            return function(*arguments, **options)
+
+
+@contextlib.contextmanager
+def kernels_tuned(**constants):
+    """The CUDA engine with other constants. Its programs are cached without regard to them."""
+    launcher.trace.cache_clear()
+    with mock.patch.multiple(tracer, **constants):
+        yield
+    launcher.trace.cache_clear()
+
+
+class CudaOnHost(Backend):
+    """The CUDA engine on NumPy arrays. Its guess, which large inputs take, starts sooner."""
+
+    family = "cuda-on-host"
+    checks_values = False
+
+    def context(self):
+        return kernels_tuned(WORTH_A_GUESS=1000)
+
+    def invoke(self, function, *arguments, **options):
+        with mock.patch.multiple(
+            NumPy, host_views=lambda *_: None, gpu=lambda *_: HostGpu(), can_look=False
         ):
             return function(*arguments, **options)
 
@@ -178,12 +217,12 @@ def _jitted(function, static):
 
 
 class Torch(Backend):
-    """Plain tensors are read as NumPy arrays; those that need a gradient stay in PyTorch."""
+    """Plain tensors are read by an engine; those that need a gradient stay in PyTorch."""
 
-    family = "torch"
-
-    def __init__(self, name, autograd):
-        self.name, self.autograd, self.checks_values = name, autograd, not autograd
+    def __init__(self, name, autograd, device="cpu"):
+        self.name, self.autograd, self.device = name, autograd, device
+        self.family = "torch" if device == "cpu" else "torch-cuda"
+        self.checks_values = device == "cpu" and not autograd
 
     def asarray(self, x):
         import torch
@@ -193,16 +232,17 @@ class Torch(Backend):
             tensor = torch.from_numpy(x.view(np.int16)).view(torch.bfloat16)
         else:
             tensor = torch.from_numpy(x)
-        return tensor.requires_grad_(self.autograd and tensor.is_floating_point())
+        return tensor.to(self.device).requires_grad_(self.autograd and tensor.is_floating_point())
 
     def to_numpy(self, x):
-        return x.detach().numpy()
+        assert x.device.type == self.device
+        return x.numpy(force=True)
 
     def gradients(self, loss, *arrays):
         import torch
 
         tensors = [self.asarray(x).requires_grad_() for x in arrays]
-        return [g.numpy() for g in torch.autograd.grad(loss(*tensors), tensors)]
+        return [self.to_numpy(g) for g in torch.autograd.grad(loss(*tensors), tensors)]
 
 
 class CuPy(Backend):
@@ -231,7 +271,10 @@ BACKENDS = [
     Jax("jax64-jit", np.float64, jit=True),
     Torch("torch", autograd=False),
     Torch("torch-autograd", autograd=True),
+    CudaOnHost("cuda-on-host"),
     CuPy("cupy"),
+    Torch("torch-cuda", autograd=False, device="cuda"),
+    Torch("torch-cuda-autograd", autograd=True, device="cuda"),
 ]
 
 

@@ -16,7 +16,7 @@ hypothesis.settings.load_profile("sumsq")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--backend", choices=list(MODULES), help="run this back end's tests alone")
+    parser.addoption("--backend", action="append", choices=list(MODULES), help="run only its tests")
     parser.addoption("--require", default="", help="back ends that must not skip, as in jax,torch")
 
 
@@ -34,7 +34,7 @@ def backend_of(item):
 
 def pytest_collection_modifyitems(config, items):
     if chosen := config.getoption("--backend"):
-        items[:] = [item for item in items if backend_of(item) == chosen]
+        items[:] = [item for item in items if backend_of(item) in chosen]
 
 
 def pytest_runtest_setup(item):

@@ -1,4 +1,4 @@
-"""Large NumPy arrays and CPU tensors: layouts, threads and memory."""
+"""Large NumPy arrays and CPU tensors: storage, threads and memory."""
 
 import math
 import os
@@ -10,87 +10,13 @@ import numpy as np
 import pytest
 from backends import only
 from exact import assert_close
-from hypothesis import given
-from hypothesis import strategies as st
+from integers import assert_sums, integers
 from processes import run_python
 
 import sumsq
 from sumsq._engines import blocks, host
 
 engines = only("numpy-blocks", "numba")
-
-
-def integers(shape, dtype=np.float32, seed=0):
-    return np.random.default_rng(seed).integers(0, 10, shape, np.int8).astype(dtype)
-
-
-def assert_sums(xp, y, pred, axis, weights=None, where=None, pooled=False):
-    """Against sums of small integers, which are exact."""
-    w = np.broadcast_to(1 if weights is None else weights, y.shape).astype(np.int64)
-    w = w * (True if where is None else where)
-    a, b = y.astype(np.int64), pred.astype(np.int64)
-    weight, first, second, rss = (np.sum(w * x, axis) for x in (1, a, a * a, (a - b) ** 2))
-    tss = (weight * second - first * first) / np.maximum(weight, 1)
-    expected = {"n": np.sum(w > 0, axis), "weight": weight, "tss": tss, "rss": rss}
-    found = xp.decompose(y, pred, axis=axis, weights=weights, where=where, pooled=pooled)
-    for name, x in expected.items():
-        if pooled:
-            x = np.sum(x, None if pooled is True else pooled)
-        assert_close(found[name], x, 1e-12, name=name)
-
-
-@engines
-@pytest.mark.parametrize("order", ["C", "F"])
-@pytest.mark.parametrize(
-    "shape",
-    [
-        (1_000_003, 1),
-        (200_001, 3),
-        (70_001, 8),
-        (50_001, 13),
-        (1501, 769),
-        (131, 9001),
-        (5, 100_003),
-    ],
-    ids=str,
-)
-def test_shapes(xp, shape, order):
-    y, pred = (np.asarray(integers(shape, seed=seed), order=order) for seed in (0, 1))
-    assert_sums(xp, y, pred, 0)
-    assert_sums(xp, y, pred, 0, weights=integers((shape[0], 1)), where=pred > 1)
-
-
-@engines
-@pytest.mark.parametrize("shape", [(3, 41, 37), (41, 3, 37), (41, 37, 3), (2, 300, 2)], ids=str)
-def test_every_choice_of_axes(xp, shape):
-    for axis in (0, 1, 2, (0, 1), (0, 2), (1, 2), (0, 1, 2)):
-        assert_sums(xp, integers(shape), integers(shape, seed=1), axis, integers((shape[0], 1, 1)))
-
-
-@engines
-@pytest.mark.parametrize("pooled", [True, (0,), (1,)])
-def test_pooling_over_many_tiles(xp, pooled):
-    for shape in ((9, 3, 70_001), (9, 70_001, 3)):
-        assert_sums(xp, integers(shape), integers(shape, seed=1), 0, pooled=pooled)
-
-
-@engines
-@given(data=st.data())
-def test_any_layout(xp, data):
-    shape = tuple(
-        data.draw(st.lists(st.sampled_from([1, 2, 3, 8, 11, 33]), min_size=1, max_size=4))
-    )
-    every_axis = range(len(shape))
-
-    def laid_out(seed, shape):
-        order = data.draw(st.permutations(every_axis))
-        steps = [data.draw(st.sampled_from([1, 1, 1, -1, 2])) for _ in shape]
-        base = integers([shape[a] * abs(steps[a]) for a in order], seed=seed)
-        return base.transpose(np.argsort(order))[tuple(slice(None, None, s) for s in steps)]
-
-    axis = tuple(data.draw(st.sets(st.sampled_from(every_axis), min_size=1)))
-    weights = laid_out(2, [data.draw(st.sampled_from([1, n])) for n in shape])
-    assert_sums(xp, laid_out(0, shape), laid_out(1, shape), axis, weights)
 
 
 @engines

@@ -157,6 +157,6 @@ def test_states_that_do_not_match_are_refused(xp):
         state.reduce(1)
     with pytest.raises(ValueError, match="baseline"):
         state.decompose(baseline=Y)
-    if xp.family not in ("numpy", "numba"):
+    if xp.family not in ("numpy", "numba", "cuda-on-host"):
         with pytest.raises(TypeError, match="one library"):
             state.merge(sumsq.moments(Y, PRED))

@@ -1,5 +1,7 @@
 """PyTorch's transformations, modes and devices."""
 
+import re
+
 import exact
 import numpy as np
 import problems
@@ -9,7 +11,7 @@ from exact import assert_accurate, assert_close
 
 import sumsq
 
-pytestmark = [only("torch"), pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")]
+pytestmark = [only("torch", "torch-cuda"), pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")]
 
 Y, PRED, _ = problems.make(0, (16, 3), np.float32, "normal", "good", offset=1e4)
 EXPECTED = exact.decompose(Y, PRED)
@@ -30,9 +32,9 @@ def test_forward_mode_keeps_the_tangent(xp):
     expected = 2 * (PRED - Y).sum(0, float) / EXPECTED["tss"]
     with forward_ad.dual_level():
         fvu = sumsq.fvu(y, forward_ad.make_dual(pred, torch.ones_like(pred)))
-        assert_close(forward_ad.unpack_dual(fvu).tangent, expected, 1e-9)
+        assert_close(xp.to_numpy(forward_ad.unpack_dual(fvu).tangent), expected, 1e-9)
     _, tangent = torch.func.jvp(lambda p: sumsq.fvu(y, p), (pred,), (torch.ones_like(pred),))
-    assert_close(tangent, expected, 1e-9)
+    assert_close(xp.to_numpy(tangent), expected, 1e-9)
 
 
 @pytest.mark.parametrize("mode", ["autocast", "no_grad", "inference_mode"])
@@ -40,7 +42,7 @@ def test_modes(xp, mode):
     import torch
 
     pred = torch.nn.Parameter(xp.asarray(PRED))
-    with torch.autocast("cpu") if mode == "autocast" else getattr(torch, mode)():
+    with torch.autocast(xp.device) if mode == "autocast" else getattr(torch, mode)():
         found = sumsq.decompose(xp.asarray(Y), pred)
         assert found.fvu.requires_grad == (mode == "autocast")
         assert_accurate(xp.attributes(found), EXPECTED, xp.tolerance)
@@ -66,12 +68,50 @@ def test_compile_makes_one_graph(xp, dynamic):
     assert loss.requires_grad
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_inductor_fuses_the_passes_without_temporaries(xp):
+    import torch
+    from torch._inductor.utils import run_and_get_code
+
+    y, pred = (xp.asarray(np.tile(x, (1001, 1))) for x in (Y, PRED))
+    compiled = torch.compile(lambda y, pred: sumsq.fvu(y, pred, where=y > 0), fullgraph=True)
+    fvu, (code,) = run_and_get_code(compiled, y, pred)
+    assert_close(xp.to_numpy(fvu), EXPECTED["fvu"], xp.tolerance)
+    allocations = re.findall(r"empty_strided_\w+\(\((.*?)\)", code)
+    assert allocations
+    assert not any("16016" in shape for shape in allocations)
+
+
+def test_large_inputs_that_need_a_gradient_go_in_chunks(xp, monkeypatch):
+    import torch
+
+    monkeypatch.setattr("sumsq._libraries.torch.CHUNK", 600)
+    monkeypatch.setattr("sumsq._libraries.torch.GPU_CHUNK", 600)
+    y, pred = (xp.asarray(np.tile(x, (101, 1))) for x in (Y, PRED))
+    sizes = []
+
+    class Watch(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, arguments=(), options=None):
+            result = function(*arguments, **options or {})
+            if isinstance(result, torch.Tensor) and result.dtype == torch.float64:
+                sizes.append(result.numel())
+            return result
+
+    with Watch():
+        fvu = sumsq.fvu(y, pred.requires_grad_(), where=y[:, 0] > 0)
+    fvu.sum().backward()
+    assert max(sizes) == 600
+    assert_close(xp.to_numpy(fvu), EXPECTED["fvu"], xp.tolerance)
+    expected = np.tile(2 * (PRED - Y) / EXPECTED["tss"] / 101, (101, 1))
+    assert_close(xp.to_numpy(pred.grad), expected, 1e-6)
+
+
 def test_a_tracer_records_the_computation(xp):
     from torch.fx.experimental.proxy_tensor import make_fx
 
     y, pred = xp.asarray(Y), xp.asarray(PRED)
     graph = make_fx(lambda y, pred: sumsq.fvu(y, pred))(y, y.clone())
-    assert_close(graph(y, pred), EXPECTED["fvu"], xp.tolerance)
+    assert_close(xp.to_numpy(graph(y, pred)), EXPECTED["fvu"], xp.tolerance)
 
 
 def test_no_call_reads_a_value(xp):
@@ -87,7 +127,7 @@ def test_no_call_reads_a_value(xp):
 
 def test_tensors_that_cannot_be_scored(xp):
     y = xp.asarray(Y)
-    with pytest.raises(ValueError, match=r"cpu.*meta"):
+    with pytest.raises(ValueError, match=f"{xp.device}.*meta"):
         sumsq.fvu(y, y.to("meta"))
     for odd in (y.to_sparse(), y * 1j):
         with pytest.raises(TypeError, match="y_pred must be a dense"):

@@ -19,6 +19,11 @@ class Layout(NamedTuple):
     pooled: Axes
     omit_nan: bool
 
+    @property
+    def merged(self) -> Axes:
+        """The axes that the results lack."""
+        return self.axes + self.pooled
+
 
 def prepare(
     y_true: Any,
@@ -87,7 +92,7 @@ def move_to(library: Library, arrays: Arrays) -> Arrays:
     """The arrays in `library`: host data follows the others."""
     moved = dict(arrays)
     for name, x in arrays.items():
-        if library_of(x) is NUMPY:
+        if library is not NUMPY and library_of(x) is NUMPY:
             # Converted here, since a 32-bit library would wrap large integers.
             working = np.float64 if library.is_double else np.float32
             with np.errstate(all="ignore"):

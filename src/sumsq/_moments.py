@@ -110,13 +110,11 @@ class Moments(NamedTuple):
 
 def pack(library: Library, averages: Averages, baseline: None) -> Arrays:
     """`Averages` as the array of a `Moments`."""
-    xp = library.xp
     zeros = library.full(averages.values["rr"].shape, 0.0)
     high = {"count": averages.count + zeros, "weight": averages.weight + zeros}
     high = high | averages.values | averages.pivots
     low = [averages.values[name] if name in SERIES else zeros for name in ALL_TERMS]
-    fields = xp.stack([high[name] for name in ALL_TERMS] + low)
-    return {"packed": xp.reshape(xp.moveaxis(fields, 0, -1), (*zeros.shape, *_STATE))}
+    return {"packed": library.stack_last([high[name] for name in ALL_TERMS] + low, _STATE)}
 
 
 def _empty(library: Library, *, outputs: Shape) -> Array:

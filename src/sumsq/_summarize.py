@@ -1,5 +1,6 @@
 """The way from operands to results: average, derive, pool, finish. Picks the engine."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,14 +9,19 @@ import numpy as np
 from ._centring import AddUp, Averager, Averages
 from ._engines import host, standard, threads, tiling
 from ._inputs import Layout, move_to
-from ._libraries import NUMPY, Library
-from ._shapes import without
+from ._libraries import NUMPY, Gpu, Library
+from ._shapes import size_along, without
 from ._statistics import pool
-from ._terms import Terms, is_flag
-from ._types import Arrays
+from ._terms import FVU_TERMS, Terms
+from ._types import Array, Arrays, Shape
 
 SMALL = 4096  # elements, up to which NumPy arrays are not worth cutting into blocks
 TILE = 2**15  # outputs whose averages are in memory at a time
+GPU_TILE = 2**16
+
+
+def _as_they_are(library: Library, squares: Arrays) -> Arrays:
+    return squares
 
 
 class Report(NamedTuple):
@@ -23,51 +29,108 @@ class Report(NamedTuple):
 
     terms: tuple[str, ...]
     derive: Callable[[Library, Averages, Any], Arrays]  # for each output, given the baseline
-    finish: Callable[[Library, Arrays], Arrays] = lambda library, pooled: pooled
+    finish: Callable[[Library, Arrays], Arrays] = _as_they_are  # after pooling
 
 
 def summarize(library: Library, operands: Arrays, layout: Layout, report: Report) -> Arrays:
     views = library.host_views(operands)
-    if views is None:
-        return library.run(_at_once, move_to(library, operands), layout=layout, report=report)
-    way = _at_once if views["y_true"].size <= SMALL else _tile_by_tile
-    results = NUMPY.run(way, views, layout=layout, report=report)
-    return {name: library.from_host(x) for name, x in results.items()}
+    if views is not None:
+        way = _at_once if views["y_true"].size <= SMALL else _on_host
+        results = NUMPY.run(way, views, layout=layout, report=report)
+        return {name: library.from_host(x) for name, x in results.items()}
+    operands = move_to(library, operands)
+    if gpu := library.gpu(operands):
+        return library.run(_on_gpu, operands, gpu=gpu, layout=layout, report=report)
+    return library.run(_at_once, operands, layout=layout, report=report)
+
+
+def _compute(
+    library: Library, arrays: Arrays, add_up: AddUp, layout: Layout, report: Report
+) -> Arrays:
+    """The results, with length 1 along the sample and pooled axes."""
+    samples = {name: x for name, x in arrays.items() if name != "baseline"}
+    baseline = library.cast(arrays["baseline"]) if "baseline" in arrays else None
+    if "forecast" in arrays:  # the series are taken about it
+        baseline = library.full((), 0.0)
+    terms = Terms(report.terms, layout.omit_nan)
+    averages = Averager(library, add_up, terms, layout.axes).average(samples)
+    squares = report.derive(library, averages, baseline)
+    return report.finish(library, pool(library, squares, layout.pooled))
 
 
 def _at_once(library: Library, operands: Arrays, *, layout: Layout, report: Report) -> Arrays:
     """Whole-array operations of the array API: complete by itself, for every library."""
-    cast = {name: x if is_flag(name) else library.cast(x) for name, x in operands.items()}
-    arrays = _line_up(library, cast, layout)
-    pooled = _derive(library, standard.add_up, arrays, layout, report)
-    dropped = layout.axes + layout.pooled
-    return {k: library.drop_axes(x, dropped) for k, x in report.finish(library, pooled).items()}
+    results = _compute(library, _line_up(library, operands, layout), standard.add_up, layout, report)
+    return {name: library.drop_axes(x, layout.merged) for name, x in results.items()}
 
 
-def _tile_by_tile(library: Library, operands: Arrays, *, layout: Layout, report: Report) -> Arrays:
-    """The same steps for large NumPy arrays, in memory order and in bounded memory."""
+def _on_host(library: Library, operands: Arrays, *, layout: Layout, report: Report) -> Arrays:
+    """Large NumPy arrays, in memory order and in bounded memory."""
     arrays, ordered, restore = tiling.in_memory_order(_line_up(library, operands, layout), layout)
     tiling.keep_temporaries_on_heap()
-    outputs = without(tuple(range(arrays["y_true"].ndim)), ordered.axes)
-    merged = ordered.axes + ordered.pooled
-    kept = tuple(axis for axis in outputs if axis not in ordered.pooled)
 
-    def derive(tile: Arrays) -> Arrays:
-        return _derive(library, host.add_up, tile, ordered, report)
+    def compute(tile: Arrays, report: Report) -> Arrays:
+        return _compute(library, tile, host.add_up, ordered, report)
 
-    def pool_pair(a: Arrays, b: Arrays) -> None:
-        pair = {name: np.stack(np.broadcast_arrays(a[name], b[name])) for name in a}
+    workers = min(threads.count(), 2)  # one derives in NumPy while the other's engine reads
+    results = _by_outputs(library, compute, arrays, ordered, report, TILE, np.empty, workers)
+    return {name: library.drop_axes(restore(x), layout.merged) for name, x in results.items()}
+
+
+def _on_gpu(
+    library: Library, operands: Arrays, *, gpu: Gpu, layout: Layout, report: Report
+) -> Arrays:
+    """Generated CUDA kernels, in bounded memory."""
+    from ._engines.cuda import launcher, tracer
+
+    if not launcher.serves(gpu, operands):
+        return _at_once(library, operands, layout=layout, report=report)
+    arrays = _line_up(library, operands, layout)
+
+    def compute(tile: Arrays, report: Report, dropped: Shape = ()) -> Arrays:
+        return launcher.run(gpu, _compute, tile, dropped, tracer.add_up, layout, report)
+
+    size = GPU_TILE * (4 if report.terms == FVU_TERMS else 1)
+    if size_along(arrays["y_true"].shape, _output_axes(arrays, layout)) <= size:
+        return compute(arrays, report, layout.merged)
+    results = _by_outputs(library, compute, arrays, layout, report, size, gpu.empty, workers=1)
+    return {name: library.drop_axes(x, layout.merged) for name, x in results.items()}
+
+
+def _by_outputs(
+    library: Library,
+    compute: Callable[[Arrays, Report], Arrays],
+    arrays: Arrays,
+    layout: Layout,
+    report: Report,
+    size: int,
+    empty: Callable[[Shape], Array],
+    workers: int,
+) -> Arrays:
+    """`compute(arrays, report)`, for at most `size` outputs at a time."""
+    xp, outputs = library.xp, _output_axes(arrays, layout)
+    by_tiles = functools.partial(tiling.by_tiles, merged=layout.merged, empty=empty)
+
+    def pool_into(a: Arrays, b: Arrays) -> None:
+        pair = {name: xp.stack(xp.broadcast_arrays(a[name], b[name])) for name in a}
         for name, x in pool(library, pair, (0,)).items():
             a[name][...] = x[0]
 
-    def finish(tile: Arrays) -> Arrays:
-        inner = tiling.tile_shape(tile["y_true"].shape, outputs, TILE)
-        return report.finish(library, tiling.by_tiles(derive, tile, inner, merged, pool_pair))
+    def compute_whole_pools(tile: Arrays) -> Arrays:
+        inner = tiling.tile_shape(tile["y_true"].shape, outputs, size)
+        if inner == tile["y_true"].shape:
+            return compute(tile, report)
+        unfinished = report._replace(finish=_as_they_are)
+        pooled = by_tiles(lambda part: compute(part, unfinished), tile, inner, join=pool_into)
+        return report.finish(library, pooled)
 
-    outer = tiling.tile_shape(arrays["y_true"].shape, kept, TILE)
-    results = tiling.by_tiles(finish, arrays, outer, merged, workers=min(threads.count(), 2))
-    dropped = layout.axes + layout.pooled
-    return {name: library.drop_axes(restore(x), dropped) for name, x in results.items()}
+    kept = [axis for axis in outputs if axis not in layout.pooled]
+    outer = tiling.tile_shape(arrays["y_true"].shape, kept, size)
+    return by_tiles(compute_whole_pools, arrays, outer, workers=workers)
+
+
+def _output_axes(arrays: Arrays, layout: Layout) -> Shape:
+    return without(tuple(range(arrays["y_true"].ndim)), layout.axes)
 
 
 def _line_up(library: Library, operands: Arrays, layout: Layout) -> Arrays:
@@ -77,22 +140,8 @@ def _line_up(library: Library, operands: Arrays, layout: Layout) -> Arrays:
         x = operands[name]
         if x.shape != shape:
             x = xp.reshape(x, placed)
-            full = tuple(
-                [shape[axis] if axis in layout.axes else n for axis, n in enumerate(placed)]
-            )
-            if name != "baseline" and full != placed:
-                x = xp.broadcast_to(x, full)
+            full = [shape[axis] if axis in layout.axes else n for axis, n in enumerate(placed)]
+            if name != "baseline" and tuple(full) != placed:
+                x = xp.broadcast_to(x, tuple(full))
         arrays[name] = x
     return arrays
-
-
-def _derive(
-    library: Library, add_up: AddUp, arrays: Arrays, layout: Layout, report: Report
-) -> Arrays:
-    samples = {name: x for name, x in arrays.items() if name != "baseline"}
-    baseline = library.cast(arrays["baseline"]) if "baseline" in arrays else None
-    if "forecast" in arrays:  # the series are taken about it
-        baseline = library.full((), 0.0)
-    terms = Terms(report.terms, layout.omit_nan)
-    averages = Averager(library, add_up, terms, layout.axes).average(samples)
-    return pool(library, report.derive(library, averages, baseline), layout.pooled)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from .._libraries import Library
-from .._terms import Factors, Terms
+from .._terms import Factors, Terms, is_flag
 from .._types import Array, Arrays, Axes
 
 Lengths: TypeAlias = dict[int, int]  # of the axes to sum over
@@ -13,18 +13,24 @@ Lengths: TypeAlias = dict[int, int]  # of the axes to sum over
 def add_up(library: Library, terms: Terms, operands: Arrays, axes: Axes) -> Arrays:
     """The sum of each term over `axes`, which are kept."""
 
+    def factors(part: Arrays) -> Factors:
+        return terms.factors(
+            {name: x if is_flag(name) else library.cast(x) for name, x in part.items()},
+            library.where,
+        )
+
     def whole(operands: Arrays) -> Arrays:
         lengths = {axis: operands["y_true"].shape[axis] for axis in axes}
-        return _sum(library, lambda sample: terms.factors(sample, library.where), operands, lengths)
+        return _sum(library, factors, operands, lengths)
 
     return library.in_chunks(whole, operands, axes)
 
 
 def sum_arrays(library: Library, arrays: Arrays, axes: Axes) -> Arrays:
     """The sum of each array over `axes`, which are kept and equally long in all."""
-    shape = list(arrays.values())[-1].shape  # the first may be a weight that broadcasts
-    if library.sums_well(shape, axes):
-        return {name: library.xp.sum(x, axis=axes, keepdims=True) for name, x in arrays.items()}
+    if sums := library.sum_at_once(arrays, axes):
+        return sums
+    shape = next(iter(arrays.values())).shape
     lengths = {axis: shape[axis] for axis in axes}
     return _sum(library, _as_terms, arrays, lengths)
 

@@ -1,4 +1,4 @@
-"""Walking NumPy arrays in memory order, tile by tile, through views."""
+"""Walking arrays in memory order, tile by tile, through views."""
 
 import functools
 import itertools
@@ -21,33 +21,41 @@ def strides_of(x: Array) -> Shape:
     return tuple(0 if n == 1 else stride for n, stride in zip(x.shape, x.strides, strict=True))
 
 
+def axis_runs(shape: Shape, order: Axes, kinds: list[Axes], arrays: list[Array]) -> list[list[int]]:
+    """Neighbours in `order` that are of one kind, and that every array can walk as a single axis.
+
+    Axes of length 1 must come first.
+    """
+    strides = [strides_of(x) for x in arrays]
+
+    def continues(outer: int, inner: int) -> bool:
+        return all((outer in axes) == (inner in axes) for axes in kinds) and (
+            shape[outer] == 1
+            or all(
+                (x.shape[outer] == 1) == (x.shape[inner] == 1)
+                and own[outer] == own[inner] * shape[inner]
+                for x, own in zip(arrays, strides, strict=True)
+            )
+        )
+
+    runs: list[list[int]] = []
+    for axis in order:
+        if runs and continues(runs[-1][-1], axis):
+            runs[-1].append(axis)
+        else:
+            runs.append([axis])
+    return runs
+
+
 def in_memory_order(arrays: Arrays, layout: Layout) -> tuple[Arrays, Layout, Callable[..., Array]]:
     """Views whose axes follow y_true's memory, with neighbours of one kind joined where possible.
 
     Also returns their layout, and a function that gives a result its original axes back.
     """
     shape = arrays["y_true"].shape
-    strides = [strides_of(x) for x in arrays.values()]
-    order = sorted(range(len(shape)), key=lambda a: (shape[a] > 1, -abs(strides[0][a])))
-
-    def continues(outer: int, inner: int) -> bool:
-        same_kind = all((outer in axes) == (inner in axes) for axes in (layout.axes, layout.pooled))
-        return same_kind and (
-            shape[outer] == 1
-            or all(
-                (x.shape[outer] == 1) == (x.shape[inner] == 1)
-                and own[outer] == own[inner] * shape[inner]
-                for x, own in zip(arrays.values(), strides, strict=True)
-            )
-        )
-
-    runs = [[order[0]]]
-    for outer, inner in itertools.pairwise(order):
-        if continues(outer, inner):
-            runs[-1].append(inner)
-        else:
-            runs.append([inner])
-
+    strides = strides_of(arrays["y_true"])
+    order = tuple(sorted(range(len(shape)), key=lambda a: (shape[a] > 1, -abs(strides[a]))))
+    runs = axis_runs(shape, order, [layout.axes, layout.pooled], list(arrays.values()))
     views = {
         name: x.transpose(order).reshape([math.prod(x.shape[a] for a in run) for run in runs])
         for name, x in arrays.items()
@@ -56,7 +64,7 @@ def in_memory_order(arrays: Arrays, layout: Layout) -> tuple[Arrays, Layout, Cal
         axes=tuple(i for i, run in enumerate(runs) if run[0] in layout.axes),
         pooled=tuple(i for i, run in enumerate(runs) if run[0] in layout.pooled),
     )
-    result_shape = collapsed(shape, layout.axes + layout.pooled)
+    result_shape = collapsed(shape, layout.merged)
 
     def restore(x: Array) -> Array:
         x = x.reshape([result_shape[axis] for axis in order] + list(x.shape[len(runs) :]))
@@ -87,6 +95,7 @@ def by_tiles(
     merged: Axes,
     join: Callable[[Arrays, Arrays], None] = _add,
     workers: int = 1,
+    empty: Callable[[Shape], Array] = np.empty,
 ) -> Arrays:
     """`compute(arrays)`, a tile at a time. Along `merged` axes, `join` adds each part in order."""
     shape = arrays["y_true"].shape
@@ -105,7 +114,7 @@ def by_tiles(
         with allocating:
             if not results:  # in one piece, which is large enough for huge pages
                 trailing = next(iter(part.values())).shape[len(shape) :]
-                table = np.empty((len(part), *collapsed(shape, merged), *trailing))
+                table = empty((len(part), *collapsed(shape, merged), *trailing))
                 results.update(zip(part, table, strict=True))
         for name, x in _cut(results, box).items():
             x[...] = part[name]

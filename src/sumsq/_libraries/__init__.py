@@ -7,9 +7,10 @@ import numpy as np
 
 from .._types import Array
 from .base import Library
+from .gpu import Gpu
 from .numpy import NUMPY
 
-__all__ = ["NUMPY", "Library", "library_of"]
+__all__ = ["NUMPY", "Gpu", "Library", "library_of"]
 
 
 def library_of(x: Array) -> Library:
@@ -24,6 +25,10 @@ def library_of(x: Array) -> Library:
         from .jax import current
 
         return current()
+    if (cupy := sys.modules.get("cupy")) and isinstance(x, cupy.ndarray):
+        from .cupy import CuPy
+
+        return CuPy.on(x.device)
     if not array_api_compat.is_array_api_obj(x):
         return NUMPY
     xp, device = array_api_compat.array_namespace(x), array_api_compat.device(x)

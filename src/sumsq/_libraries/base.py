@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
-import array_api_compat
 import numpy as np
 
 from .. import _containers
 from .._shapes import without
 from .._terms import Factors, product
 from .._types import Array, Arrays, Axes, Shape
+from .gpu import Gpu
 
 Result = TypeVar("Result")
 
@@ -45,10 +45,6 @@ class Library:
         """How many terms one `sum` may add, given that it may add them one by one."""
         return 4096 if self.is_double else 64
 
-    def sums_well(self, shape: Shape, axes: Axes) -> bool:
-        """Whether one `sum` of an array in memory is as accurate and as quick as blocks are."""
-        return False
-
     @property
     def may_be_sharded(self) -> bool:
         """Whether a slice of the samples might have to travel between devices."""
@@ -63,6 +59,10 @@ class Library:
         """The arrays as NumPy views, if nothing is lost by reading them that way."""
         return None
 
+    def gpu(self, arrays: Arrays) -> Gpu | None:
+        """The means to run CUDA kernels on the arrays, if nothing is lost by that."""
+        return None
+
     def read_host(self, arguments: Arrays) -> Arrays:
         """Host data of any kind, as arrays."""
         return _containers.read(arguments)
@@ -75,8 +75,6 @@ class Library:
 
     def to_host(self, x: Array) -> Array | None:
         """The values as a NumPy array, or None where there are none yet, as in a trace."""
-        if array_api_compat.is_cupy_array(x):
-            return x.get()
         return np.from_dlpack(x) if hasattr(x, "__dlpack__") else np.asarray(x)
 
     def put_beside(self, new: Array, x: Array) -> Array:
@@ -90,6 +88,11 @@ class Library:
     def drop_axes(self, x: Array, axes: Axes) -> Array:
         """`x` without some axes of length 1."""
         return self.xp.reshape(x, without(tuple(x.shape), axes))
+
+    def stack_last(self, fields: list[Array], shape: Shape) -> Array:
+        """Arrays of one shape, laid out along new trailing axes of the given shape."""
+        stacked = self.xp.moveaxis(self.xp.stack(fields), 0, -1)
+        return self.xp.reshape(stacked, (*fields[0].shape, *shape))
 
     def is_real(self, x: Array) -> bool:
         return not self.xp.isdtype(x.dtype, "complex floating")
@@ -134,6 +137,10 @@ class Library:
     def divide(self, numerator: Array, denominator: Array) -> Array:
         """Division whose gradient does not square the denominator."""
         return numerator / denominator
+
+    def sum_at_once(self, arrays: Arrays, axes: Axes) -> Arrays | None:
+        """Each array's sum over `axes`, which are kept, where that beats summing in blocks."""
+        return None
 
     def sum_products(self, factors: Factors, axis: int) -> Arrays:
         """The sum along `axis`, which is kept, of each term."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from .._shapes import without
 from .._terms import Factors, product
-from .._types import Array, Arrays, Axes, Shape
+from .._types import Array, Arrays, Axes
 from .base import Library, Result
 
 _WORTH_A_GUESS = 2**15  # elements
@@ -70,8 +70,10 @@ class _OneCpu(Jax):
     def block(self) -> float:
         return 8  # XLA vectorises across such reductions only if each is short enough to unroll
 
-    def sums_well(self, shape: Shape, axes: Axes) -> bool:
-        return math.prod(without(shape, axes)) == 1  # into many outputs, its own sum is slow
+    def sum_at_once(self, arrays: Arrays, axes: Axes) -> Arrays | None:
+        if any(math.prod(without(x.shape, axes)) > 1 for x in arrays.values()):
+            return None  # into many outputs, XLA's own sum is slow
+        return {name: jnp.sum(x, axes, keepdims=True) for name, x in arrays.items()}
 
     def sum_products(self, factors: Factors, axis: int) -> Arrays:
         products = {name: product(term) for name, term in factors}

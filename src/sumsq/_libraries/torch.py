@@ -1,15 +1,22 @@
-"""PyTorch: plain CPU tensors are read as NumPy arrays; all others keep to PyTorch's operations."""
+"""PyTorch: plain tensors are read in place by an engine; others keep to PyTorch's operations."""
 
+import contextlib
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import array_api_compat.torch
 import torch
 
-from .._types import Array, Arrays
+from .._types import Array, Arrays, Axes, Shape
 from .base import Library, Result
+from .gpu import Gpu
 from .numpy import BFLOAT16
+
+CHUNK = 2**18  # elements on CPU, whose temporaries stay in cache
+GPU_CHUNK = 2**25  # and elsewhere, where each operation must outlast its launch
 
 
 class Torch(Library):
@@ -33,6 +40,26 @@ class Torch(Library):
             return None
         return arrays | {name: _numpy_view(x) for name, x in tensors.items()}
 
+    def gpu(self, arrays: Arrays) -> Gpu | None:
+        if self.device.type != "cuda" or _is_being_traced() or torch.version.hip:
+            return None
+        is_plain = all(_is_plain(x) and not x.is_neg() for x in arrays.values())
+        return TorchGpu(self.device) if is_plain and _has_cupy() else None
+
+    def in_chunks(self, add_up: Callable[[Arrays], Arrays], operands: Arrays, axes: Axes) -> Arrays:
+        y, chunk = operands["y_true"], CHUNK if self.device.type == "cpu" else GPU_CHUNK
+        if torch.compiler.is_compiling() or y.numel() <= 2 * chunk:
+            return add_up(operands)
+        axis = max(axes, key=lambda a: y.shape[a])
+        step = max(64, chunk * y.shape[axis] // y.numel())
+        # Unlike slices, the parts of a split share one gradient array.
+        split = {k: x.split(step, axis) for k, x in operands.items() if x.shape[axis] > step}
+        parts = [
+            add_up(operands | {name: chunks[i] for name, chunks in split.items()})
+            for i in range(math.ceil(y.shape[axis] / step))
+        ]
+        return {name: torch.stack([part[name] for part in parts]).sum(0) for name in parts[0]}
+
     def read_host(self, arguments: Arrays) -> Arrays:
         if not torch.compiler.is_compiling():
             return super().read_host(arguments)
@@ -52,8 +79,48 @@ class Torch(Library):
         return x.detach()
 
 
+@dataclass
+class TorchGpu:
+    """PyTorch owns all the memory and the stream. CuPy only compiles and launches."""
+
+    device: Any
+
+    def dtype(self, x: Array) -> str:
+        return str(x.dtype).removeprefix("torch.")
+
+    def strides(self, x: Array) -> Shape:
+        return tuple([stride * x.itemsize for stride in x.stride()])
+
+    def address(self, x: Array) -> int:
+        return int(x.data_ptr())
+
+    def empty(self, shape: Shape) -> Array:
+        return torch.empty(shape, dtype=torch.float64, device=self.device)
+
+    @contextlib.contextmanager
+    def on_callers_stream(self) -> Iterator[None]:
+        from cupy.cuda import Device, Stream
+
+        with Device(self.device.index), Stream.from_external(torch.cuda.current_stream(self.device)):
+            yield
+
+    def kernel(self, source: str, name: str, options: tuple[str, ...]) -> Any:
+        from .cupy import raw_kernel
+
+        return raw_kernel(source, name, options)
+
+
+@functools.cache
+def _has_cupy() -> bool:
+    try:
+        import cupy
+    except ImportError:
+        return False
+    return bool(cupy.cuda.is_available())
+
+
 def _is_being_traced() -> bool:
-    """Whether something records PyTorch's operations, and would miss work done in NumPy."""
+    """Whether something records PyTorch's operations, and would miss work done outside it."""
     return bool(
         torch.compiler.is_compiling()
         or torch.jit.is_tracing()

@@ -1,0 +1,247 @@
+"""The CUDA engine beyond the tests that every back end shares."""
+
+import contextlib
+import itertools
+import math
+import re
+import sys
+import types
+from unittest import mock
+
+import exact
+import numpy as np
+import problems
+import pytest
+from backends import kernels_tuned, only
+from cuda_on_host import HostGpu, host_kernel
+from exact import assert_accurate, assert_close
+from integers import assert_sums, integers
+
+import sumsq
+from sumsq._engines.cuda import kernel
+from sumsq._libraries.numpy import NumPy
+
+on_host = only("cuda-on-host")
+on_gpu = only("cupy", "torch-cuda")
+
+
+class DryRun(HostGpu):
+    """Records what would be launched and allocated. Inputs are broadcast, and pose as dense."""
+
+    def __init__(self):
+        self.sources, self.allocated = [], []
+
+    def strides(self, x):
+        return tuple(x.itemsize * math.prod(x.shape[axis + 1 :]) for axis in range(x.ndim))
+
+    def empty(self, shape):
+        self.allocated.append(8 * math.prod(shape))
+        return np.empty(shape)
+
+    def kernel(self, source, name, options):
+        return lambda *arguments: self.sources.append(source)
+
+
+def dry_run(call, shape, dtype=np.float32, **options):
+    """Options that are dtypes become arrays shaped like the data."""
+
+    def array(dtype):
+        return np.broadcast_to(np.zeros((), dtype), shape)
+
+    gpu = DryRun()
+    options = {k: array(x) if isinstance(x, type) else x for k, x in options.items()}
+    with mock.patch.multiple(NumPy, host_views=lambda *_: None, gpu=lambda *_: gpu):
+        call(array(dtype), array(dtype), **options)
+    return gpu
+
+
+def variants():
+    """Each dtype, each combination of options, and each pattern of axes."""
+    ml_dtypes = pytest.importorskip("ml_dtypes")
+    for dtype in kernel.READS:
+        yield sumsq.fvu, (10**7,), {"dtype": getattr(ml_dtypes, dtype, dtype)}
+    for weights, where, nan_policy in itertools.product(
+        (None, np.float32), (None, bool, np.int64), ("propagate", "omit")
+    ):
+        options = {"weights": weights, "where": where, "nan_policy": nan_policy}
+        yield sumsq.r2, (10**6, 8), options
+        yield sumsq.moments, (10**7,), options
+    for baseline, pooled in itertools.product((None, 0.0, np.float32), (False, True)):
+        yield sumsq.decompose, (10**4, 768), {"baseline": baseline, "pooled": pooled}
+    for shape in ((1, 1, 1), (5, 6, 7), (200, 300, 400)):
+        for axis in (0, 1, 2, (0, 2), None):
+            yield sumsq.fvu, shape, {"axis": axis, "where": np.ones((shape[0], 1, shape[2]), bool)}
+
+
+@pytest.mark.backend("nvrtc")
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+def test_every_variant_compiles(architecture):
+    from cuda.bindings import nvrtc
+
+    sources = {s for call, shape, options in variants() for s in dry_run(call, shape, **options).sources}
+    assert len(sources) > 100
+    flags = [x.encode() for x in (*kernel.OPTIONS, "-ftz=true", f"-arch={architecture}")]
+    for source in sources:
+        _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
+        log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+        nvrtc.nvrtcGetProgramLog(program, log)
+        assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
+        assert nvrtc.nvrtcGetCUBINSize(program)[1] > 0
+        ptx = b" " * nvrtc.nvrtcGetPTXSize(program)[1]
+        nvrtc.nvrtcGetPTX(program, ptx)
+        nvrtc.nvrtcDestroyProgram(program)
+        assert b"st.global.f64" in ptx or b"st.global.b64" in ptx or b"st.b64" in ptx or b"st.f64" in ptx
+        assert not re.search(rb"\b(atom|red|bar|barrier)\.|\.(shared|local)\b|\.ftz\.|fma\.rn\.f64", ptx)
+
+
+@pytest.mark.parametrize(
+    "shape", [(10**10,), (10**9, 3), (10**6, 768), (10**4, 2**16), (10**4, 2**17), (64, 2**18)], ids=str
+)
+@pytest.mark.parametrize("call", [sumsq.fvu, sumsq.decompose, sumsq.moments])
+def test_scratch_is_bounded(call, shape):
+    gpu = dry_run(call, shape, weights=np.float32)
+    scratch, one_tile_s_result = gpu.allocated[0], 8 * 22 * 2**16
+    assert scratch + one_tile_s_result < 64e6
+
+
+def test_launches_are_few_and_only_one_reads_all_the_data():
+    assert len(dry_run(sumsq.decompose, (1000,)).sources) == 5
+    sources = dry_run(sumsq.decompose, (10**9,), weights=np.float32).sources
+    unconditional = [s for s in sources if "from_float(*" in s and not re.search(r"if \(v\d+\) return", s)]
+    reads_samples = [s for s in unconditional if "from_float(*" in s.partition("while (left")[2]]
+    assert len(reads_samples) == 2  # the probe, and the pass
+    assert len(sources) <= 19
+
+
+def test_a_kernel_serves_every_size():
+    assert dry_run(sumsq.r2, (10**8,)).sources == dry_run(sumsq.r2, (10**9 + 7,)).sources
+
+
+@on_host
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [(" - 1) / numbers", ") / numbers"), ("rest = share;", "rest = share / 2;"), (", ++i", ", i")],
+    ids=["one-too-many", "first-sample", "carry"],
+)
+def test_a_planted_indexing_error_is_caught(xp, right, wrong, monkeypatch):
+    # Views into a larger array, so that a stray read stays inside it.
+    y, pred = (integers((400, 50), seed=seed)[:301, :37] for seed in (0, 1))
+    assert_sums(xp, y, pred, None)
+
+    def faulty(source, *rest):
+        reads_samples = "from_float(*" in source.partition("while (left")[2]
+        return host_kernel(source.replace(right, wrong) if reads_samples else source, *rest)
+
+    monkeypatch.setattr(HostGpu, "kernel", staticmethod(faulty))
+    with pytest.raises(AssertionError):
+        assert_sums(xp, y, pred, None)
+
+
+@only("cuda-on-host", "cupy", "torch-cuda")
+def test_more_than_2_to_the_31_elements(xp):
+    size = 2**31 + 13
+    y = np.zeros(size + 1, np.uint8)
+    y[-2] = 3
+    y = xp.asarray(y)
+    # On the host, one thread at a time reads quickest with few others between its samples.
+    with kernels_tuned(THREADS=2) if xp.family == "cuda-on-host" else contextlib.nullcontext():
+        fvu = xp.to_numpy(xp.invoke(sumsq.fvu, y[:-1], y[1:]))
+    assert_close(fvu, 2 * size / (size - 1), 1e-12)
+
+
+@only("cuda-on-host", "cupy", "torch-cuda")
+def test_only_the_outputs_whose_guess_failed_are_read_again(xp):
+    """Half the columns hide their few samples from the probe; the others' sums must survive."""
+    y, pred, _ = problems.make(0, (40, 6), np.float64, "normal", "good", offset=1e9)
+    spread = [np.zeros((800_000, 6)) for _ in range(2)]
+    where = np.zeros((800_000, 6), bool)
+    for x, values in zip((*spread, where), (y, pred, True), strict=True):
+        x[:40, ::2] = values if values is True else values[:, ::2]
+        x[:, 1::2] = values if values is True else np.tile(values[:, 1::2], (20_000, 1))
+    assert_close(xp.fvu(*spread, where=where), exact.decompose(y, pred)["fvu"], 1e-12)
+
+
+@only("cuda-on-host", "cupy", "torch-cuda")
+def test_subnormal_inputs_are_not_flushed(xp):
+    for dtype in (np.float16, np.float32):
+        y, pred = (integers(50, dtype, seed) * np.finfo(dtype).smallest_subnormal for seed in (0, 1))
+        exact.check(xp, y, pred)
+
+
+@only("torch")
+def test_the_pytorch_launcher_on_cpu_tensors(xp, monkeypatch):
+    """PyTorch's side for real; CuPy's records the order of what it is asked."""
+    import torch
+
+    from sumsq._libraries.torch import Torch, TorchGpu
+
+    events = []
+
+    @contextlib.contextmanager
+    def entered(what):
+        events.append(what)
+        yield
+        events.append("exit")
+
+    def kernel(self, *arguments):
+        events.append("launch")
+        return host_kernel(*arguments)
+
+    cuda = types.SimpleNamespace(Device=entered, Stream=types.SimpleNamespace(from_external=entered))
+    monkeypatch.setitem(sys.modules, "cupy.cuda", cuda)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: f"stream of {device}")
+    monkeypatch.setattr(TorchGpu, "kernel", kernel)
+    monkeypatch.setattr(Torch, "host_views", lambda *_: None)
+    monkeypatch.setattr(Torch, "gpu", lambda self, arrays: TorchGpu(torch.device("cpu", 0)))
+
+    y, pred = integers((9, 70_003)), integers((70_003, 9), seed=1).T
+    tensors = torch.from_numpy(y).bfloat16(), torch.from_numpy(pred).half()
+    found = sumsq.decompose(*(x[1:, 3:50:2] for x in tensors), where=torch.arange(8) > 0)
+    assert_accurate(xp.attributes(found), exact.decompose(y[2:, 3:50:2], pred[2:, 3:50:2]), 1e-12)
+    assert events == [0, "stream of cpu:0", *["launch"] * 4, "exit", "exit"]
+    for pooled in (False, True):
+        assert_sums(xp, y, pred, 0, pooled=pooled)
+
+
+@on_gpu
+def test_equal_inputs_give_equal_bits(xp):
+    y, pred = np.random.default_rng(0).standard_normal((2, 10_000_000), np.float32)
+    np.testing.assert_equal(xp.decompose(y, pred), xp.decompose(y, pred))
+
+
+@on_gpu
+def test_the_kernels_run_on_the_caller_s_stream_and_never_wait(xp):
+    """A stream that is being captured refuses any wait, and records only its own work."""
+    import cupy
+
+    y, pred = (xp.asarray(np.tile(np.float32([1, 2, 3, 4]) + shift, 2_000_000)) for shift in (0, 1))
+    sumsq.fvu(y, pred, baseline=0.0)  # compiles
+    cupy.cuda.Device().synchronize()
+    if xp.family == "cupy":
+        with cupy.cuda.Stream(non_blocking=True) as stream:
+            sumsq.fvu(y, pred, baseline=0.0)  # fills this stream's memory pool
+            stream.begin_capture()
+            fvu = sumsq.fvu(y, pred, baseline=0.0)
+            replay = stream.end_capture().launch
+    else:
+        import torch
+
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            fvu = sumsq.fvu(y, pred, baseline=0.0)
+        replay = graph.replay
+    pred += 1
+    cupy.cuda.Device().synchronize()
+    replay()
+    cupy.cuda.Device().synchronize()
+    assert_close(xp.to_numpy(fvu), 16 / 30, 1e-12)
+
+
+@on_gpu
+def test_gpu_arrays_take_the_kernels_by_default(xp):
+    from sumsq._engines.cuda import launcher
+
+    with mock.patch.object(launcher, "run", wraps=launcher.run) as run:
+        xp.fvu(integers(1000), integers(1000, seed=1))
+    run.assert_called_once()
