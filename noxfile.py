@@ -1,30 +1,27 @@
 """`nox` runs everything; `nox -s jax` runs one back end. Arguments after `--` go to pytest."""
 
-import subprocess
 import sys
+from pathlib import Path
 
 import nox
+
+sys.path.insert(0, str(Path(__file__).parent / "tests"))
+from availability import MODULES, why_unavailable
 
 PROJECT = nox.project.load_toml("pyproject.toml")["project"]
 
 
-def add_backend(name: str, module: str) -> None:
+def add_backend(name: str) -> None:
     @nox.session(name=name, venv_backend="none")
     def backend(session: nox.Session) -> None:
         """Test one back end in the current environment."""
-        if not succeeds(f"import {module}"):
-            session.skip(f"{module} is not installed")
-        if name == "cupy" and not succeeds("import cupy; assert cupy.cuda.is_available()"):
-            session.skip("there is no CUDA device")
+        if reason := why_unavailable(name):
+            session.skip(reason)
         session.run(sys.executable, "-m", "pytest", f"--backend={name}", *session.posargs)
 
 
-def succeeds(script: str) -> bool:
-    return subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0
-
-
-for name in ("numpy", "numba", "strict", "jax", "torch", "cupy"):
-    add_backend(name, "array_api_strict" if name == "strict" else name)
+for name in MODULES:
+    add_backend(name)
 
 
 @nox.session(venv_backend="none")

@@ -2,9 +2,7 @@
 
 import contextlib
 import functools
-import importlib
 import math
-import shutil
 from unittest import mock
 
 import numpy as np
@@ -16,37 +14,6 @@ from sumsq import _summarize
 from sumsq._engines import blocks, host
 from sumsq._engines.cuda import launcher, tracer
 from sumsq._libraries.numpy import NumPy
-
-# The module that each back end needs. nox has a session of each name.
-MODULES = {
-    "numpy": "numpy",
-    "numba": "numba",
-    "strict": "array_api_strict",
-    "jax": "jax",
-    "torch": "torch",
-    "cuda-on-host": "numpy",
-    "nvrtc": "cuda.bindings.nvrtc",
-    "cupy": "cupy",
-    "torch-cuda": "torch",
-}
-
-
-@functools.cache
-def why_unavailable(backend):
-    try:
-        module = importlib.import_module(MODULES[backend])
-    except ImportError:
-        return f"{backend}: {MODULES[backend]} is not installed"
-    if backend in ("cupy", "torch-cuda") and not module.cuda.is_available():
-        return f"{backend}: there is no CUDA device"
-    if backend == "cuda-on-host" and not shutil.which("c++"):
-        return f"{backend}: there is no C++ compiler"
-    if backend == "nvrtc":
-        try:
-            module.nvrtcVersion()
-        except RuntimeError:
-            return f"{backend}: nvidia-cuda-nvrtc is not installed"
-    return None
 
 
 class Backend:
@@ -209,6 +176,17 @@ class Jax(Backend):
         ]
 
 
+class JaxPlain(Jax):
+    """The form that accelerators and several devices get, whatever this machine has."""
+
+    @contextlib.contextmanager
+    def context(self):
+        from sumsq._libraries import jax
+
+        with super().context(), mock.patch.object(jax, "_OneCpu", jax.Jax):
+            yield
+
+
 @functools.cache
 def _jitted(function, static):
     import jax
@@ -269,6 +247,7 @@ BACKENDS = [
     Jax("jax32-jit", np.float32, jit=True),
     Jax("jax64", np.float64, jit=False),
     Jax("jax64-jit", np.float64, jit=True),
+    JaxPlain("jax32-plain", np.float32, jit=False),
     Torch("torch", autograd=False),
     Torch("torch-autograd", autograd=True),
     CudaOnHost("cuda-on-host"),

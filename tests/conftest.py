@@ -2,7 +2,8 @@ import os
 
 import hypothesis
 import pytest
-from backends import BACKENDS, MODULES, parameters, why_unavailable
+from availability import MODULES, why_unavailable
+from backends import BACKENDS, parameters
 
 hypothesis.settings.register_profile(
     "sumsq",

@@ -37,7 +37,7 @@ def host_kernel(source, name, options):
     if not built.exists():
         _BUILDS.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=_BUILDS) as folder:  # tests may run in parallel
-            flags = "-O1 -ffp-contract=off -shared -fPIC -x c++ - -o".split()
+            flags = ["-O1", "-ffp-contract=off", "-shared", "-fPIC", "-x", "c++", "-", "-o"]
             subprocess.run(["c++", *flags, f"{folder}/k.so"], input=code.encode(), check=True)
             os.replace(f"{folder}/k.so", built)
     launch = ctypes.CDLL(str(built)).launch

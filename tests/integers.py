@@ -24,6 +24,6 @@ def assert_sums(xp, y, pred, axis, weights=None, where=None, pooled=False):
         assert_close(found[name], x, 1e-12, name=name)
     with np.errstate(all="ignore"):
         fvu = expected["rss"] / expected["tss"]
-    assert_close(xp.fvu(y, pred, axis=axis, weights=weights, where=where, pooled=pooled), fvu, 1e-12)
-
-
+    assert_close(
+        xp.fvu(y, pred, axis=axis, weights=weights, where=where, pooled=pooled), fvu, 1e-12
+    )

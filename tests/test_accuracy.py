@@ -116,6 +116,18 @@ def test_a_variance_out_of_range_gives_no_finite_ratio(xp):
         )
 
 
+def test_a_prediction_s_variance_out_of_range_gives_no_correlation(xp):
+    y = np.arange(4.0)
+    for exponent in (-170, -150, 160) if xp.working is np.float64 else (-25, -17, 20):
+        assert np.isnan(xp.decompose(y, y * 10.0**exponent)["r2_corr"])
+
+
+def test_a_total_weight_that_overflows_in_a_merge_gives_nan(xp):
+    y, weights = np.arange(2.0), np.full(2, np.finfo(xp.working).max / 3)
+    merged = xp.moments(y, y + 1, weights=weights).merge(xp.moments(y + 9, y + 9, weights=weights))
+    assert np.isnan(xp.attributes(merged.decompose())["fvu"])
+
+
 @pytest.mark.parametrize("spoiled", [0, 1], ids=["target", "prediction"])
 @pytest.mark.parametrize("value", [np.inf, -np.inf, np.nan])
 def test_a_sample_that_is_not_finite_spoils_its_output_alone(xp, spoiled, value):

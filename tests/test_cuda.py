@@ -78,7 +78,9 @@ def variants():
 def test_every_variant_compiles(architecture):
     from cuda.bindings import nvrtc
 
-    sources = {s for call, shape, options in variants() for s in dry_run(call, shape, **options).sources}
+    sources = {
+        s for call, shape, options in variants() for s in dry_run(call, shape, **options).sources
+    }
     assert len(sources) > 100
     flags = [x.encode() for x in (*kernel.OPTIONS, "-ftz=true", f"-arch={architecture}")]
     for source in sources:
@@ -91,12 +93,21 @@ def test_every_variant_compiles(architecture):
         ptx = b" " * nvrtc.nvrtcGetPTXSize(program)[1]
         nvrtc.nvrtcGetPTX(program, ptx)
         nvrtc.nvrtcDestroyProgram(program)
-        assert b"st.global.f64" in ptx or b"st.global.b64" in ptx or b"st.b64" in ptx or b"st.f64" in ptx
-        assert not re.search(rb"\b(atom|red|bar|barrier)\.|\.(shared|local)\b|\.ftz\.|fma\.rn\.f64", ptx)
+        assert (
+            b"st.global.f64" in ptx
+            or b"st.global.b64" in ptx
+            or b"st.b64" in ptx
+            or b"st.f64" in ptx
+        )
+        assert not re.search(
+            rb"\b(atom|red|bar|barrier)\.|\.(shared|local)\b|\.ftz\.|fma\.rn\.f64", ptx
+        )
 
 
 @pytest.mark.parametrize(
-    "shape", [(10**10,), (10**9, 3), (10**6, 768), (10**4, 2**16), (10**4, 2**17), (64, 2**18)], ids=str
+    "shape",
+    [(10**10,), (10**9, 3), (10**6, 768), (10**4, 2**16), (10**4, 2**17), (64, 2**18)],
+    ids=str,
 )
 @pytest.mark.parametrize("call", [sumsq.fvu, sumsq.decompose, sumsq.moments])
 def test_scratch_is_bounded(call, shape):
@@ -108,7 +119,9 @@ def test_scratch_is_bounded(call, shape):
 def test_launches_are_few_and_only_one_reads_all_the_data():
     assert len(dry_run(sumsq.decompose, (1000,)).sources) == 5
     sources = dry_run(sumsq.decompose, (10**9,), weights=np.float32).sources
-    unconditional = [s for s in sources if "from_float(*" in s and not re.search(r"if \(v\d+\) return", s)]
+    unconditional = [
+        s for s in sources if "from_float(*" in s and not re.search(r"if \(v\d+\) return", s)
+    ]
     reads_samples = [s for s in unconditional if "from_float(*" in s.partition("while (left")[2]]
     assert len(reads_samples) == 2  # the probe, and the pass
     assert len(sources) <= 19
@@ -165,7 +178,9 @@ def test_only_the_outputs_whose_guess_failed_are_read_again(xp):
 @only("cuda-on-host", "cupy", "torch-cuda")
 def test_subnormal_inputs_are_not_flushed(xp):
     for dtype in (np.float16, np.float32):
-        y, pred = (integers(50, dtype, seed) * np.finfo(dtype).smallest_subnormal for seed in (0, 1))
+        y, pred = (
+            integers(50, dtype, seed) * np.finfo(dtype).smallest_subnormal for seed in (0, 1)
+        )
         exact.check(xp, y, pred)
 
 
@@ -188,7 +203,9 @@ def test_the_pytorch_launcher_on_cpu_tensors(xp, monkeypatch):
         events.append("launch")
         return host_kernel(*arguments)
 
-    cuda = types.SimpleNamespace(Device=entered, Stream=types.SimpleNamespace(from_external=entered))
+    cuda = types.SimpleNamespace(
+        Device=entered, Stream=types.SimpleNamespace(from_external=entered)
+    )
     monkeypatch.setitem(sys.modules, "cupy.cuda", cuda)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda device: f"stream of {device}")
     monkeypatch.setattr(TorchGpu, "kernel", kernel)

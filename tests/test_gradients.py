@@ -9,7 +9,15 @@ from exact import assert_close
 
 import sumsq
 
-pytestmark = only("jax32", "jax32-jit", "jax64", "jax64-jit", "torch-autograd", "torch-cuda-autograd")
+pytestmark = only(
+    "jax32",
+    "jax32-jit",
+    "jax32-plain",
+    "jax64",
+    "jax64-jit",
+    "torch-autograd",
+    "torch-cuda-autograd",
+)
 
 Y, PRED, OPTIONS = problems.make(0, (9, 2), np.float32, "normal", "good", 100, weights="uniform")
 Y, PRED, WEIGHTS = (x.astype(float) for x in (Y, PRED, OPTIONS["weights"]))

@@ -34,9 +34,8 @@ def test_odd_storage(xp, tmp_path):
 @engines
 def test_inputs_of_many_pieces(xp, monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK", 512)
-    if xp.family == "numba":
-        monkeypatch.setattr(host.fused_engine(), "PIECE", 5000)
-    for shape in ((100_003,), (3001, 13), (13, 9001)):
+    monkeypatch.setattr(host, "PIECE", 4096)
+    for shape in ((100_003,), (3001, 13), (13, 9001), (2049, 2)):
         assert_sums(xp, integers(shape), integers(shape, seed=1), 0)
 
 

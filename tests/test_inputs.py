@@ -100,6 +100,33 @@ def test_pandas_missing_values_and_indexes():
     assert_close(sumsq.fvu(pandas.DataFrame(Y, index=[7, 5, 9, 0]), pred), FVU, 1e-12)
 
 
+def test_a_baseline_series_is_checked_against_the_columns():
+    pandas = pytest.importorskip("pandas")
+    y = pandas.DataFrame(Y, columns=["a", "b"])
+    assert_close(sumsq.fvu(y, PRED, baseline=y.mean()), FVU, 1e-12)
+    with pytest.raises(ValueError, match="baseline have the same columns in another order"):
+        sumsq.fvu(y, PRED, baseline=y[["b", "a"]].mean())
+
+
+def test_an_index_with_other_labels_is_paired_by_position():
+    pandas = pytest.importorskip("pandas")
+    y, pred = pandas.DataFrame(Y), pandas.DataFrame(PRED, index=[0, 1, 0, 1])
+    assert_close(sumsq.fvu(y, pred), FVU, 1e-12)
+
+
+def test_a_list_of_masked_rows():
+    rows = [np.ma.array(row, mask=place == 0) for place, row in enumerate(Y)]
+    assert_close(sumsq.fvu(rows, PRED), WITHOUT_FIRST, 1e-12)
+
+
+def test_a_state_takes_the_constant_baselines_that_a_call_takes():
+    for baseline in (Y.mean(0, keepdims=True), np.ma.array([1, -999], mask=[0, 1])):
+        expected = np.where(np.ma.getmaskarray(baseline), np.nan, 1).ravel()
+        expected *= exact.decompose(Y, PRED, baseline=np.asarray(baseline))["fvu"]
+        assert_close(sumsq.fvu(Y, PRED, baseline=baseline), expected, 1e-12)
+        assert_close(sumsq.moments(Y, PRED).decompose(baseline=baseline).fvu, expected, 1e-12)
+
+
 def test_printing(xp):
     single = str(xp.call(sumsq.decompose, Y[:, 0], PRED[:, 0])).splitlines()
     printed = {line.split()[0]: float(line.split()[1]) for line in single}

@@ -3,6 +3,7 @@
 import exact
 import numpy as np
 import problems
+import pytest
 from backends import only
 from exact import assert_accurate, assert_close
 from processes import run_python
@@ -84,23 +85,57 @@ def test_a_traced_result_prints_without_its_values(xp):
     assert printed[0].startswith("Decomposition(")
 
 
-def test_several_devices(xp):
-    script = """
+def test_second_derivatives_through_scan(xp):
+    import jax
+
+    y = xp.asarray(np.float32([1, 2, 3, 4]))
+
+    def loss(factor):
+        return jax.lax.scan(
+            lambda total, p: (total + sumsq.fvu(y, factor * p), None), 0.0, y[None]
+        )[0]
+
+    assert_close(jax.hessian(loss)(1.5), 2 * 30 / 5, xp.tolerance)
+
+
+def test_column_labels_are_not_leaves(xp):
+    import jax
+
+    frame = pytest.importorskip("pandas").DataFrame(Y[0], columns=["a", "b", "c"])
+    found = jax.jit(lambda pred: sumsq.decompose(frame, pred))(PRED[0])
+    assert found.labels == {"columns": ("a", "b", "c")}
+
+
+@pytest.mark.parametrize("devices", [1, 4])
+@pytest.mark.parametrize("axis_type", ["Auto", "Explicit"])
+def test_sharded_arrays(xp, devices, axis_type):
+    script = f"""
         import jax, numpy as np, sumsq
-        from jax.sharding import NamedSharding, PartitionSpec as P
-        y = np.tile(np.float32([1, 2, 3, 4]) + 10_000, 100)
-        pred = y + np.tile(np.float32([0, 0, 0, 1]), 100)
-        for kind in (jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit):
-            mesh = jax.make_mesh((4,), ("data",), axis_types=(kind,))
-            a, b = jax.device_put((y, pred), NamedSharding(mesh, P("data")))
-            print(sumsq.fvu(a, b), sumsq.decompose(a, b, weights=a * 0 + 2).fvu)
-            print(sumsq.Moments.empty_like(a).merge(sumsq.moments(a, b)).decompose().fvu)
-            each = lambda a, b: sumsq.fvu(a, b)[None]
-            mapped = jax.shard_map(each, mesh=mesh, in_specs=P("data"), out_specs=P("data"))
-            print(*np.asarray(mapped(a, b)))
-        last = jax.device_put(y, jax.devices()[3])
+        from jax import P
+        mesh = jax.make_mesh(({devices},), ("d",), axis_types=(jax.sharding.AxisType.{axis_type},))
+        y = np.tile(np.float32([[1], [2], [3], [4]]) + 10_000, (96, 4))
+        pred = y + np.tile(np.float32([[0], [0], [0], [1]]), (96, 4))
+
+        def show(fvu):
+            print(*np.asarray(fvu).flat)
+
+        def streamed(a, b):
+            step = lambda state, batch: (state.merge(sumsq.moments(*batch)), None)
+            return jax.lax.scan(step, sumsq.Moments.empty_like(a), (a[None], b[None]))[0]
+
+        for spec in (P(None, "d"), P("d")):
+            a, b = jax.device_put((y, pred), jax.NamedSharding(mesh, spec))
+            show(sumsq.fvu(a, b))
+            show(sumsq.decompose(a, b, weights=a * 0 + 2, pooled=True).fvu)
+            show(jax.jit(streamed)(a, b).decompose().fvu)
+            show(jax.jit(jax.grad(lambda b, a: sumsq.fvu(a, b).sum()))(b, a).sum(0) / 2)
+        each = lambda a, b: jax.tree.map(lambda x: x[None], streamed(a, b))
+        states = jax.shard_map(each, mesh=mesh, in_specs=P("d"), out_specs=P("d"))(a, b)
+        show(states.reduce().decompose().fvu)
+
+        last = jax.device_put(y, jax.devices()[-1])
         assert sumsq.Moments.empty_like(last).decompose().n.device == last.device
         assert sumsq.fvu(last, pred).device == last.device
     """
-    printed = run_python(script, JAX_NUM_CPU_DEVICES="4", JAX_PLATFORMS="cpu").split()
-    assert_close([float(x) for x in printed], np.full(14, 0.2), xp.tolerance)
+    printed = run_python(script, JAX_NUM_CPU_DEVICES=str(devices), JAX_PLATFORMS="cpu").split()
+    assert_close([float(x) for x in printed], np.full(30, 0.2), xp.tolerance)

@@ -58,5 +58,3 @@ def test_any_layout(xp, data):
     axis = tuple(data.draw(st.sets(st.sampled_from(every_axis), min_size=1)))
     weights = laid_out(2, [data.draw(st.sampled_from([1, n])) for n in shape])
     assert_sums(xp, laid_out(0, shape), laid_out(1, shape), axis, weights)
-
-

@@ -2,7 +2,10 @@
 
 import doctest
 import importlib.util
+import os
 import re
+import subprocess
+import sys
 
 import pytest
 from processes import run_python
@@ -64,3 +67,15 @@ def test_quickstart():
     assert scores
     assert scores == pytest.approx([peer] * len(scores), 1e-4)
     assert " ms" in printed
+
+
+def test_the_gpu_command_says_why_it_cannot_run(tmp_path):
+    done = subprocess.run(
+        [sys.executable, ROOT / "tests" / "run_on_gpu.py"],
+        env=os.environ | {"CUDA_VISIBLE_DEVICES": "", "SUMSQ_TEST_DATA": str(tmp_path)},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 1
+    assert "cupy: " in done.stderr
+    assert "set SUMSQ_TEST_DATA" in done.stderr

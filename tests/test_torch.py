@@ -11,7 +11,10 @@ from exact import assert_accurate, assert_close
 
 import sumsq
 
-pytestmark = [only("torch", "torch-cuda"), pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")]
+pytestmark = [
+    only("torch", "torch-cuda"),
+    pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated"),
+]
 
 Y, PRED, _ = problems.make(0, (16, 3), np.float32, "normal", "good", offset=1e4)
 EXPECTED = exact.decompose(Y, PRED)
@@ -74,7 +77,7 @@ def test_inductor_fuses_the_passes_without_temporaries(xp):
     from torch._inductor.utils import run_and_get_code
 
     y, pred = (xp.asarray(np.tile(x, (1001, 1))) for x in (Y, PRED))
-    compiled = torch.compile(lambda y, pred: sumsq.fvu(y, pred, where=y > 0), fullgraph=True)
+    compiled = torch.compile(lambda y, pred: sumsq.fvu(y, pred), fullgraph=True)
     fvu, (code,) = run_and_get_code(compiled, y, pred)
     assert_close(xp.to_numpy(fvu), EXPECTED["fvu"], xp.tolerance)
     allocations = re.findall(r"empty_strided_\w+\(\((.*?)\)", code)

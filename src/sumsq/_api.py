@@ -5,7 +5,7 @@ from typing import Any
 from . import _containers, _statistics
 from ._decomposition import Decomposition, flag
 from ._inputs import prepare
-from ._libraries import NUMPY, Library
+from ._libraries import Library
 from ._moments import Moments, pack
 from ._summarize import Report, summarize
 from ._terms import ALL_TERMS, FVU_TERMS
@@ -67,9 +67,10 @@ def decompose(
         y_true, y_pred, axis, weights, where, nan_policy, baseline, pooled
     )
     squares = summarize(library, operands, layout, _DECOMPOSITION)
-    by_column = library is NUMPY and layout.axes == (0,) and squares["total"].ndim == 1
+    by_column = layout.axes == (0,) and squares["total"].ndim == 1
     columns = _containers.column_labels(y_true, y_pred) if by_column else ()
-    return Decomposition(squares, flag(baseline is not None), flag(pooled), columns)
+    labels: dict[Any, tuple[()]] = {columns: ()} if columns else {}
+    return Decomposition(squares, flag(baseline is not None), flag(pooled), labels)
 
 
 def fvu(

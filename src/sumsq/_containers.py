@@ -2,6 +2,8 @@
 
 import decimal
 import numbers
+import sys
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -46,12 +48,13 @@ def not_real(name: str, found: object) -> TypeError:
 
 
 def mask_of(data: Any) -> Array | None:
-    """The mask of a NumPy masked array that has one."""
-    # The exact-type test spares plain arrays the import of numpy.ma.
-    if type(data) is np.ndarray or not isinstance(data, np.ndarray):
+    """The mask of a NumPy masked array, or of a list of them."""
+    ma = sys.modules.get("numpy.ma")  # which is slow to import, and loaded if there are any
+    if ma is None:
         return None
-    mask = np.ma.getmask(data)
-    return None if mask is np.ma.nomask else mask
+    if isinstance(data, (list, tuple)) and ma.MaskedArray in set(map(type, data)):
+        data = ma.array(data)
+    return data.mask if isinstance(data, ma.MaskedArray) and data.mask is not ma.nomask else None
 
 
 def column_labels(*frames: Any) -> tuple[Any, ...]:
@@ -63,6 +66,12 @@ def column_labels(*frames: Any) -> tuple[Any, ...]:
 
 def _check_pairing(arguments: Arrays) -> None:
     """Raise where labels show that pairing the arguments by position would be wrong."""
+    baseline = arguments.get("baseline")
+    if hasattr(arguments.get("y_true"), "columns") and getattr(baseline, "ndim", None) == 1:
+        # A series such as frame.mean() is indexed by the frame's columns.
+        arguments = arguments | {
+            "baseline": SimpleNamespace(columns=getattr(baseline, "index", None))
+        }
     for attribute, remedy in (
         ("index", "{other}.loc[{first}.index]"),
         ("columns", "{other}[list({first}.columns)]"),
@@ -87,5 +96,7 @@ def _is_reordered(labels: Any, expected: Any) -> bool:
     if len(labels) != len(expected):
         return False
     if hasattr(labels, "equals") and hasattr(expected, "equals"):  # a pandas index may be long
-        return not labels.equals(expected) and bool(labels.isin(expected).all())
+        if labels.equals(expected):
+            return False
+        return bool(labels.isin(expected).all() and expected.isin(labels).all())
     return list(labels) != list(expected) and set(labels) == set(expected)

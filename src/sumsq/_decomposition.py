@@ -40,7 +40,7 @@ class Decomposition(NamedTuple):
     squares: Arrays
     has_baseline: Flag
     is_pooled: Flag
-    columns: tuple[Any, ...] = ()
+    columns: dict[tuple[Any, ...], tuple[()]]  # the names, if any, as a key: keys are static too
 
     __add__ = __radd__ = __mul__ = __rmul__ = refuse_tuple_arithmetic  # type: ignore[misc]
 
@@ -127,7 +127,7 @@ class Decomposition(NamedTuple):
     @property
     def labels(self) -> dict[str, tuple[Any, ...]] | None:
         """`{"columns": names}` where the outputs are the columns of a data frame, else None."""
-        return {"columns": self.columns} if self.columns else None
+        return {"columns": next(iter(self.columns))} if self.columns else None
 
     def adjusted_r2(self, num_predictors: int) -> Array:
         """`1 - fvu (n - 1) / (n - k - 1)`; with a baseline, `1 - fvu n / (n - k)`.

@@ -149,6 +149,8 @@ def check_axes(name: str, axis: Any, ndim: int) -> Axes:
 def baseline_shape(given: Shape, outputs: Shape) -> Shape:
     """The shape of a constant baseline, with as many axes as the outputs."""
     padded = (1,) * (len(outputs) - len(given)) + given
+    while len(padded) > len(outputs) and padded[0] == 1:  # a mean taken with keepdims
+        padded = padded[1:]
     if not _broadcasts(padded, outputs):
         raise ValueError(
             f"baseline has shape {given}: pass a constant that broadcasts to the outputs, of shape "

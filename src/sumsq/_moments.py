@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _inputs, _statistics
+from . import _containers, _inputs, _statistics
 from ._centring import Averages
 from ._decomposition import Decomposition, flag, refuse_tuple_arithmetic
 from ._libraries import Library, library_of
@@ -70,11 +70,16 @@ class Moments(NamedTuple):
         axes = _inputs.pooled_axes(pooled, len(_outputs(self)))
         given = {"the state": self.packed} | ({} if baseline is None else {"baseline": baseline})
         library, arrays = _inputs.gather(given)
+        shape: Shape = ()
         if baseline is not None:
-            _inputs.baseline_shape(tuple(arrays["baseline"].shape), _outputs(self))
+            shape = _inputs.baseline_shape(tuple(arrays["baseline"].shape), _outputs(self))
+            if (mask := _containers.mask_of(baseline)) is not None:
+                arrays["baseline"] = np.where(mask, np.nan, arrays["baseline"])
         arrays = _inputs.move_to(library, arrays)
-        squares = library.run(_squares, arrays["the state"], arrays.get("baseline"), pooled=axes)
-        return Decomposition(squares, flag(baseline is not None), flag(pooled))
+        squares = library.run(
+            _squares, arrays["the state"], arrays.get("baseline"), shape=shape, pooled=axes
+        )
+        return Decomposition(squares, flag(baseline is not None), flag(pooled), {})
 
     def to_dict(self) -> Arrays:
         """The stored form: a flat dict of arrays, which every later release can read."""
@@ -104,8 +109,7 @@ class Moments(NamedTuple):
                     f"the stored {name} is {x.dtype} of shape {tuple(x.shape)}, not float32 or "
                     f"float64 of shape {shape}: pass what to_dict returned, unchanged"
                 )
-        fields = [library.cast(x) for x in _inputs.move_to(library, arrays).values()]
-        return cls(library.xp.stack(fields, axis=-1))
+        return cls(library.run(_restore, *_inputs.move_to(library, arrays).values()))
 
 
 def pack(library: Library, averages: Averages, baseline: None) -> Arrays:
@@ -129,11 +133,17 @@ def _store(library: Library, packed: Array) -> list[Array]:
     ]
 
 
+def _restore(library: Library, *fields: Array) -> Array:
+    return library.xp.stack([library.cast(x) for x in fields], axis=-1)
+
+
 def _outputs(moments: Moments) -> Shape:
     return tuple(moments.packed.shape[:-2])
 
 
-def _squares(library: Library, packed: Array, baseline: Array | None, *, pooled: Axes) -> Arrays:
+def _squares(
+    library: Library, packed: Array, baseline: Array | None, *, shape: Shape, pooled: Axes
+) -> Arrays:
     packed = library.cast(packed)
     whole = packed[..., 0, :] + packed[..., 1, :]
     values, pivots = {}, {}
@@ -143,7 +153,7 @@ def _squares(library: Library, packed: Array, baseline: Array | None, *, pooled:
         else:
             values[name] = whole[..., field]
     averages = Averages(values.pop("count"), values.pop("weight"), pivots, values)
-    constant = None if baseline is None else library.cast(baseline)
+    constant = None if baseline is None else library.xp.reshape(library.cast(baseline), shape)
     squares = _statistics.pool(
         library, _statistics.all_squares(library, averages, constant), pooled
     )
@@ -163,7 +173,9 @@ def _merge(library: Library, a: Array, b: Array) -> Array:
 
     added = light[..., 0, :2] + light[..., 1, :2]  # count and weight
     weight = high[..., 1:2] + added[..., 1:]
-    share = library.divide(added[..., 1:], library.where(weight != 0, weight, 1.0))
+    # Past an overflow, the share would be 0 and the lighter state lost without a trace.
+    divisor = xp.where(weight < math.inf, library.where(weight != 0, weight, 1.0), math.nan)
+    share = library.divide(added[..., 1:], divisor)
     differences = light[..., 2:] - heavy[..., 2:]
     difference = differences[..., 0, :] + differences[..., 1, :]
     move = share * difference

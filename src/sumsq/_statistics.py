@@ -36,7 +36,8 @@ def all_squares(library: Library, averages: Averages, baseline: Array | None) ->
     cov_pe = where(error_is_sharp, values["pe"], cov_yp - var_p)
 
     # Regress y and e on pred. Both leave the same remainder: take the one with less to cancel.
-    safe_var_p = where(var_p != 0, var_p, 1.0)
+    constant_p = (var_p == 0) & (cov_yp == 0)  # else a variance out of range must give NaN
+    safe_var_p = where(_in_range(library, var_p), var_p, where(constant_p, 1.0, math.nan))
     correlated = cov_yp * library.divide(cov_yp, safe_var_p)
     correlated = where(~(correlated > var_y), correlated, var_y)
     scale = cov_pe * library.divide(cov_pe, safe_var_p)
@@ -77,10 +78,14 @@ def pool(library: Library, squares: Arrays, axes: Axes) -> Arrays:
     return standard.sum_arrays(library, parts, axes) | {"weight": weight}
 
 
+def _in_range(library: Library, mean_square: Array) -> Array:
+    return (mean_square >= library.smallest) & (mean_square < math.inf)
+
+
 def ratio(library: Library, part: Array, whole: Array) -> Array:
     """`part / whole` for a mean square `whole`, with gradient 0 where that is undefined."""
     xp = library.xp
-    defined = (whole >= library.smallest) & (whole < math.inf)
+    defined = _in_range(library, whole)
     if library.surely(defined):
         return part / whole
     quotient = library.divide(xp.where(defined, part, 0.0), xp.where(defined, whole, 1.0))

@@ -60,7 +60,9 @@ def _compute(
 
 def _at_once(library: Library, operands: Arrays, *, layout: Layout, report: Report) -> Arrays:
     """Whole-array operations of the array API: complete by itself, for every library."""
-    results = _compute(library, _line_up(library, operands, layout), standard.add_up, layout, report)
+    results = _compute(
+        library, _line_up(library, operands, layout), standard.add_up, layout, report
+    )
     return {name: library.drop_axes(x, layout.merged) for name, x in results.items()}
 
 

@@ -35,11 +35,12 @@ def describe(decomposition: "Decomposition") -> str:
         lines = _align([[name, _format(name, value)] for name, value in values.items()])
         return "\n".join(map("  ".join, zip(lines, _MEANINGS.values(), strict=True)))
 
+    labels = decomposition.labels
     size, half = values["n"].size, _MAX_ROWS // 2
     rows = [["output", *values]]
     for flat in range(size) if size <= _MAX_ROWS else (*range(half), *range(size - half, size)):
         index = np.unravel_index(flat, values["n"].shape)
-        label = decomposition.columns[flat] if decomposition.columns else ",".join(map(str, index))
+        label = labels["columns"][flat] if labels else ",".join(map(str, index))
         text = str(label) if str(label).isprintable() else repr(label)
         rows.append([text, *(_format(name, value[index]) for name, value in values.items())])
     lines = _align(rows)

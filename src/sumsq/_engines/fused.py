@@ -17,7 +17,6 @@ from .._types import Array, Arrays, Axes, Shape
 from . import simd, threads, tiling
 from .kernel import compile_kernel
 
-PIECE = 2**26  # elements per call of the kernel, which bounds its partial sums
 TASK = 2**18  # elements
 _BLOCK = 2**12  # elements, which stay in the first cache
 _MAX_SHUFFLED_STEP = 7  # closer elements are loaded together and shuffled apart
@@ -31,12 +30,6 @@ def serves(operands: Arrays) -> bool:
     return max(operands["y_true"].shape) >= simd.LANES and all(map(_code, operands.values()))
 
 
-def add_up(terms: Terms, operands: Arrays, axes: Axes) -> Arrays:
-    shape = operands["y_true"].shape
-    piece = tiling.tile_shape(shape, range(len(shape)), PIECE)
-    return tiling.by_tiles(lambda part: _add_up_piece(terms, part, axes), operands, piece, axes)
-
-
 def _code(x: Array) -> str | None:
     """The dtype as `simd` names it, if it reads that dtype."""
     if x.dtype.kind == "V":
@@ -46,7 +39,7 @@ def _code(x: Array) -> str | None:
     return code if x.dtype.isnative and (is_float or code[0] in "biu") else None
 
 
-def _add_up_piece(terms: Terms, operands: Arrays, axes: Axes) -> Arrays:
+def add_up(terms: Terms, operands: Arrays, axes: Axes) -> Arrays:
     # A leading axis of length 1, so that there always is an output axis.
     shape = (1, *operands["y_true"].shape)
     strides = [(0, *tiling.strides_of(x)) for x in operands.values()]
@@ -54,6 +47,7 @@ def _add_up_piece(terms: Terms, operands: Arrays, axes: Axes) -> Arrays:
     outputs = tuple(axis for axis in range(len(shape)) if axis not in samples)
 
     lane_axis = _innermost_long(shape, tuple(range(len(shape))))
+    assert shape[lane_axis] >= simd.LANES, "the kernel would leave the arrays"
     along_samples = lane_axis in samples
     down = _innermost_long(shape, samples)
     across = outputs[-1] if along_samples else lane_axis

@@ -9,9 +9,10 @@ from types import ModuleType
 from .._libraries import Library
 from .._terms import Terms
 from .._types import Arrays, Axes
-from . import blocks
+from . import blocks, tiling
 
 FUSED_FROM = 2**16  # elements
+PIECE = 2**26  # elements for one call of an engine, which bounds its partial sums
 
 # Held while Numba is imported or compiles, so that no child is forked with its locks taken.
 compiling = threading.Lock()
@@ -36,11 +37,13 @@ def fused_engine() -> ModuleType | None:
 
 def add_up(library: Library, terms: Terms, operands: Arrays, axes: Axes) -> Arrays:
     """The sum of each term over `axes`, which are kept. The operands are in memory order."""
-    if (
-        operands["y_true"].size >= FUSED_FROM
-        and (fused := fused_engine())
-        and fused.serves(operands)
-    ):
-        sums: Arrays = fused.add_up(terms, operands, axes)
+
+    def add_up_piece(piece: Arrays) -> Arrays:
+        fused = piece["y_true"].size >= FUSED_FROM and fused_engine()
+        engine = fused if fused and fused.serves(piece) else blocks
+        sums: Arrays = engine.add_up(terms, piece, axes)
         return sums
-    return blocks.add_up(terms, operands, axes)
+
+    shape = operands["y_true"].shape
+    piece = tiling.tile_shape(shape, range(len(shape)), PIECE)
+    return tiling.by_tiles(add_up_piece, operands, piece, axes)

@@ -46,7 +46,9 @@ class Jax(Library):
         return None if isinstance(x, jax.core.Tracer) else jax.device_get(x)
 
     def put_beside(self, new: Array, x: Array) -> Array:
-        if isinstance(x, jax.core.Tracer) or not x.committed or len(x.devices()) > 1:
+        if isinstance(x, jax.core.Tracer):  # in a shard_map, it must vary between devices as x does
+            return new + jnp.zeros_like(x, new.dtype, ())
+        if not x.committed or len(x.devices()) > 1:
             return new
         return jax.device_put(new, x.device)
 
@@ -127,7 +129,17 @@ class _Looping(_OneCpu):
 
 @functools.cache
 def _jitted(function: Callable[..., Any], static: tuple[str, ...]) -> Any:
-    return jax.jit(function, static_argnums=0, static_argnames=static)
+    @functools.wraps(function)
+    def traced(library: Library, *arrays: Any, **options: Any) -> Any:
+        bound = functools.partial(function, library, **options)
+        for x in jax.tree.leaves(arrays):
+            if (mesh := jax.typeof(x).sharding.mesh).explicit_axes:
+                # XLA places the steps in between; the results are small, and go to every device.
+                everywhere = jax.NamedSharding(mesh, jax.P())
+                return jax.sharding.auto_axes(bound, out_sharding=everywhere)(*arrays)
+        return bound(*arrays)
+
+    return jax.jit(traced, static_argnums=0, static_argnames=static)
 
 
 _divide = jax.custom_jvp(lambda numerator, denominator: numerator / denominator)
@@ -149,7 +161,7 @@ def _reduce(terms: list[Array], axis: int) -> list[Array]:
 _sum_together = jax.custom_jvp(_reduce, nondiff_argnums=(1,))
 _sum_together.defjvp(
     lambda axis, primals, tangents: (
-        _sum_together(primals[0], axis),
+        [jnp.sum(term, axis) for term in primals[0]],  # JAX may fail to differentiate _reduce
         [jnp.sum(tangent, axis) for tangent in tangents[0]],
     )
 )

@@ -101,7 +101,10 @@ class TorchGpu:
     def on_callers_stream(self) -> Iterator[None]:
         from cupy.cuda import Device, Stream
 
-        with Device(self.device.index), Stream.from_external(torch.cuda.current_stream(self.device)):
+        with (
+            Device(self.device.index),
+            Stream.from_external(torch.cuda.current_stream(self.device)),
+        ):
             yield
 
     def kernel(self, source: str, name: str, options: tuple[str, ...]) -> Any:

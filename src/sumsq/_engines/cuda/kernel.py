@@ -6,6 +6,7 @@ that a kernel serves every call with the same expressions and pattern of axes.
 
 import math
 import string
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -139,7 +140,7 @@ def write(
         if isinstance(x, View):
             strides = {axis: s for axis in lengths if (s := strides_of(x)[axis])}
             steps = "".join(f" + {index[axis]} * {number(s)}" for axis, s in strides.items())
-            value = READS[x.dtype].format(f"buffers.at[{x.buffer}] + {number(x.offset)}{steps}")
+            value = READS[x.dtype].format(_address(x, number) + steps)
             varies = any(axis in samples for axis in strides)
         elif isinstance(x, Formula):
             value = x.template.format(*(names[id(operand)] for operand in x.operands))
@@ -159,7 +160,7 @@ def write(
     each = range(len(terms))
     per_sample += [f"part{k} += {names[id(term)]};" for k, term in enumerate(terms)]
     stores = [
-        f"*(double*)(buffers.at[{x.buffer}] + {number(x.offset)} + thread * {x.strides[-1]}) = sum{k};"
+        f"*(double*)({_address(x, number)} + thread * {x.strides[-1]}) = sum{k};"
         for k, x in enumerate(targets)
     ]
     count = math.prod(lengths[axis] for axis in samples)
@@ -185,6 +186,10 @@ def write(
 def record(numbers: list[int]) -> Array:
     """Integers as one NumPy element, which CuPy passes to a kernel as a struct."""
     return np.array(numbers, np.int64).view(f"V{8 * len(numbers)}")
+
+
+def _address(x: View, number: Callable[[int], str]) -> str:
+    return f"buffers.at[{x.buffer}] + {number(x.offset)}"
 
 
 def _lines(lines: list[str], depth: int) -> str:

@@ -23,7 +23,7 @@ THREADS = 2**18  # about as many as a large GPU holds at once
 SHARE = 64  # samples, the fewest that are worth a thread
 WORTH_A_GUESS = 2**22  # elements; a pass over fewer takes no longer than a launch
 
-# Buffers: sums, then the widest partial sums, which each pass overwrites; inputs and results follow.
+# Buffers: sums; the widest partial sums, which each pass overwrites; then inputs and results.
 SUMS, PARTIALS, FIRST_INPUT = range(3)
 
 

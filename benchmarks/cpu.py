@@ -1,6 +1,6 @@
 """Time sumsq beside its peers on this machine's CPU, and print ratios and peak memory.
 
-    pip install torch==2.13.0 && pip install ".[bench]" && python benchmarks/run.py [TABLE ...]
+    pip install torch==2.13.0 && pip install ".[bench]" && python benchmarks/cpu.py [TABLE ...]
 
 A ratio above 1 means that sumsq is faster, except under "over", where it is our time over theirs.
 """
@@ -10,22 +10,21 @@ import functools
 import itertools
 import subprocess
 import sys
-import time
 import tracemalloc
 from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
+import cpu_peers as peers
 import jax
 import numpy as np
-import peers
 import torch
+from common import Row, plain_formula, print_table, seconds
 
 import sumsq
 from sumsq._engines import host
 
 Shape = tuple[int, ...]
-Row = dict[str, str]
 
 SHAPES: list[tuple[Shape, str]] = [
     ((20_000_000,), "C"),
@@ -37,17 +36,6 @@ SHAPES: list[tuple[Shape, str]] = [
     ((1_000_003, 13), "F"),
 ]
 DTYPES = ("float32", "float64")
-
-
-def seconds(call: Callable[[], Any], budget: float = 0.15) -> float:
-    """The best of at least three calls, after one to warm up."""
-    call()
-    times: list[float] = []
-    while len(times) < 3 or sum(times) < budget:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return min(times)
 
 
 def peak_megabytes(call: Callable[[], Any]) -> float:
@@ -75,7 +63,7 @@ def problems(shapes: list[tuple[Shape, str]]) -> Iterator[tuple[Row, Any, Any, d
 def fused(shapes: list[tuple[Shape, str]] = SHAPES) -> Iterator[Row]:
     for row, y, pred, options in problems(shapes):
         theirs = {name: seconds(call) for name, call in peers.libraries(y, pred, **options).items()}
-        plain = seconds(functools.partial(peers.plain_formula, np, y, pred, **options))
+        plain = seconds(functools.partial(plain_formula, np, y, pred, **options))
         tensors = {name: torch.from_numpy(x) for name, x in options.items()}
         tensors |= {"y_true": torch.from_numpy(y), "y_pred": torch.from_numpy(pred)}
         decompose = functools.partial(sumsq.decompose, y, pred, **options)
@@ -123,7 +111,7 @@ def small() -> Iterator[Row]:
 
 
 def jit() -> Iterator[Row]:
-    formula = functools.partial(peers.plain_formula, jax.numpy)
+    formula = functools.partial(plain_formula, jax.numpy)
     shapes = [(shape, "C") for shape, _ in SHAPES] + [((100_000_001,), "C"), ((100_000,), "C")]
     for row, y, pred, options in problems(shapes):
         with jax.enable_x64(row["dtype"] == "float64"):
@@ -164,11 +152,7 @@ def main() -> None:
     if unknown := set(chosen) - set(TABLES):
         parser.error(f"there is no table {unknown.pop()}")
     for name in chosen:
-        print(f"\n## {name}\n")
-        for number, row in enumerate(TABLES[name]()):
-            if number == 0:
-                print("| " + " | ".join(row) + " |\n" + "|---" * len(row) + "|")
-            print("| " + " | ".join(row.values()) + " |", flush=True)
+        print_table(name, TABLES[name]())
 
 
 if __name__ == "__main__":

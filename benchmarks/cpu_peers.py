@@ -43,22 +43,6 @@ def libraries(
     return calls
 
 
-def plain_formula(xp: Any, y: Any, pred: Any, weights: Any = None, where: Any = None) -> Any:
-    """FVU as one would write it, in the dtype of the data."""
-    column = (-1,) + (1,) * (y.ndim - 1)
-
-    def total(x: Any) -> Any:
-        if weights is not None:
-            x = weights.reshape(column) * x
-        if where is not None:
-            x = xp.where(where.reshape(column), x, 0)
-        return x.sum(0)
-
-    given = where if weights is None else weights
-    mean = total(y) / (len(y) if given is None else given.sum())
-    return total((y - pred) ** 2) / total((y - mean) ** 2)
-
-
 @numba.njit(nogil=True)
 def _xor(a: Any, b: Any) -> Any:
     total = np.uint64(0)

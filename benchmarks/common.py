@@ -1,0 +1,43 @@
+"""What the CPU and GPU benchmarks share."""
+
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+Row = dict[str, str]
+
+
+def seconds(call: Callable[[], Any], budget: float = 0.15) -> float:
+    """The best of at least three calls, after one to warm up."""
+    call()
+    times: list[float] = []
+    while len(times) < 3 or sum(times) < budget:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def print_table(title: str, rows: Iterable[Row]) -> None:
+    """In Markdown, each row as soon as it is measured."""
+    print(f"\n## {title}\n")
+    for number, row in enumerate(rows):
+        if number == 0:
+            print("| " + " | ".join(row) + " |\n" + "|---" * len(row) + "|")
+        print("| " + " | ".join(row.values()) + " |", flush=True)
+
+
+def plain_formula(xp: Any, y: Any, pred: Any, weights: Any = None, where: Any = None) -> Any:
+    """FVU as one would write it, in the dtype of the data."""
+    column = (-1,) + (1,) * (y.ndim - 1)
+
+    def total(x: Any) -> Any:
+        if weights is not None:
+            x = weights.reshape(column) * x
+        if where is not None:
+            x = xp.where(where.reshape(column), x, 0)
+        return x.sum(0)
+
+    given = where if weights is None else weights
+    mean = total(y) / (len(y) if given is None else given.sum())
+    return total((y - pred) ** 2) / total((y - mean) ** 2)
