@@ -79,7 +79,7 @@ class _OneCpu(Jax):
 
     def sum_products(self, factors: Factors, axis: int) -> Arrays:
         products = {name: product(term) for name, term in factors}
-        sums = _sum_together(jnp.broadcast_arrays(*products.values()), axis)
+        sums = _sum_together(list(jnp.broadcast_arrays(*products.values())), axis)
         return {name: jnp.expand_dims(x, axis) for name, x in zip(products, sums, strict=True)}
 
     def guess_first(
@@ -110,7 +110,8 @@ class _Looping(_OneCpu):
         axis = max(axes, key=y.shape.__getitem__)
         step = 64 * max(1, _CHUNK * y.shape[axis] // (64 * y.size))
         chunks, rest = divmod(y.shape[axis], step)
-        if chunks < 2:
+        # To slice bfloat16 in a loop, the XLA of JAX 0.10 widens the whole array.
+        if chunks < 2 or any(x.dtype == jnp.bfloat16 for x in operands.values()):
             return add_up(operands)
 
         def part(start: Array, length: int) -> Arrays:
