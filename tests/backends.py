@@ -202,6 +202,8 @@ class Torch(Backend):
         self.family = "torch" if device == "cpu" else "torch-cuda"
         self.checks_values = device == "cpu" and not autograd
 
+    context = CudaOnHost.context
+
     def asarray(self, x):
         import torch
 
@@ -226,6 +228,7 @@ class Torch(Backend):
 class CuPy(Backend):
     family = "cupy"
     checks_values = False
+    context = CudaOnHost.context
 
     def asarray(self, x):
         import cupy

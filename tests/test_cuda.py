@@ -164,7 +164,7 @@ def test_more_than_2_to_the_31_elements(xp):
 
 
 @only("cuda-on-host", "cupy", "torch-cuda")
-def test_only_the_outputs_whose_guess_failed_are_read_again(xp):
+def test_a_guess_that_fails_for_some_outputs(xp):
     """Half the columns hide their few samples from the probe; the others' sums must survive."""
     y, pred, _ = problems.make(0, (40, 6), np.float64, "normal", "good", offset=1e9)
     spread = [np.zeros((800_000, 6)) for _ in range(2)]
@@ -173,6 +173,50 @@ def test_only_the_outputs_whose_guess_failed_are_read_again(xp):
         x[:40, ::2] = values if values is True else values[:, ::2]
         x[:, 1::2] = values if values is True else np.tile(values[:, 1::2], (20_000, 1))
     assert_close(xp.fvu(*spread, where=where), exact.decompose(y, pred)["fvu"], 1e-12)
+
+
+@on_host
+def test_only_the_outputs_whose_guess_failed_are_read_again(xp, monkeypatch):
+    steps = np.zeros(1, np.int64)
+
+    def counting(source, *rest):
+        if "from_float(*" in source.partition("while (left")[2]:
+            count = f"*(long long*){steps.ctypes.data} += run;"
+            source = source.replace("left -= run;", "left -= run; " + count)
+        return host_kernel(source, *rest)
+
+    monkeypatch.setattr(HostGpu, "kernel", staticmethod(counting))
+    y, where = integers((100_000, 4)) + 1000, np.ones((100_000, 4), bool)
+    xp.fvu(y, y, where=where)
+    assert 1 <= steps[0] / y.size < 1.01
+    where[10:, 0], steps[0] = False, 0  # hidden from the probe
+    xp.fvu(y, y, where=where)
+    assert 1.75 <= steps[0] / y.size < 1.76
+
+
+@on_gpu
+def test_views_with_gaps(xp):
+    y, pred = integers((301, 50)), integers((50, 301), seed=1)
+    found = sumsq.decompose(xp.asarray(y)[1::2, 3:40], xp.asarray(pred).T[1::2, 3:40])
+    expected = exact.decompose(y[1::2, 3:40], pred.T[1::2, 3:40])
+    assert_accurate(xp.attributes(found), expected, xp.tolerance)
+
+
+@only("torch")
+def test_tensors_do_without_a_cupy_that_cannot_compile(xp, monkeypatch):
+    import torch
+
+    from sumsq._libraries.torch import _has_cupy
+
+    cupy = mock.Mock()
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
+    assert _has_cupy.__wrapped__("cuda")
+    del cupy.cuda.Stream.from_external
+    assert not _has_cupy.__wrapped__("cuda")
+    cupy.cuda.Stream.from_external = None
+    cupy.RawKernel().compile.side_effect = RuntimeError("Failed to find CUDA headers")
+    assert not _has_cupy.__wrapped__("cuda")
 
 
 @only("cuda-on-host", "cupy", "torch-cuda")
@@ -203,9 +247,8 @@ def test_the_pytorch_launcher_on_cpu_tensors(xp, monkeypatch):
         events.append("launch")
         return host_kernel(*arguments)
 
-    cuda = types.SimpleNamespace(
-        Device=entered, Stream=types.SimpleNamespace(from_external=entered)
-    )
+    cuda = types.SimpleNamespace(Stream=types.SimpleNamespace(from_external=entered))
+    monkeypatch.setattr(torch.cuda, "device", lambda device: entered(device.index))
     monkeypatch.setitem(sys.modules, "cupy.cuda", cuda)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda device: f"stream of {device}")
     monkeypatch.setattr(TorchGpu, "kernel", kernel)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ._centring import AddUp, Averager, Averages
-from ._engines import host, standard, threads, tiling
+from ._engines import host, standard, tiling
 from ._inputs import Layout, move_to
 from ._libraries import NUMPY, Gpu, Library
 from ._shapes import size_along, without
@@ -16,8 +16,7 @@ from ._terms import FVU_TERMS, Terms
 from ._types import Array, Arrays, Shape
 
 SMALL = 4096  # elements, up to which NumPy arrays are not worth cutting into blocks
-TILE = 2**15  # outputs whose averages are in memory at a time
-GPU_TILE = 2**16
+TILE = 2**16  # outputs whose averages are in memory at a time
 
 
 def _as_they_are(library: Library, squares: Arrays) -> Arrays:
@@ -74,8 +73,7 @@ def _on_host(library: Library, operands: Arrays, *, layout: Layout, report: Repo
     def compute(tile: Arrays, report: Report) -> Arrays:
         return _compute(library, tile, host.add_up, ordered, report)
 
-    workers = min(threads.count(), 2)  # one derives in NumPy while the other's engine reads
-    results = _by_outputs(library, compute, arrays, ordered, report, TILE, np.empty, workers)
+    results = _by_outputs(library, compute, arrays, ordered, report, TILE, np.empty)
     return {name: library.drop_axes(restore(x), layout.merged) for name, x in results.items()}
 
 
@@ -92,10 +90,10 @@ def _on_gpu(
     def compute(tile: Arrays, report: Report, dropped: Shape = ()) -> Arrays:
         return launcher.run(gpu, _compute, tile, dropped, tracer.add_up, layout, report)
 
-    size = GPU_TILE * (4 if report.terms == FVU_TERMS else 1)
+    size = TILE * (4 if report.terms == FVU_TERMS else 1)
     if size_along(arrays["y_true"].shape, _output_axes(arrays, layout)) <= size:
         return compute(arrays, report, layout.merged)
-    results = _by_outputs(library, compute, arrays, layout, report, size, gpu.empty, workers=1)
+    results = _by_outputs(library, compute, arrays, layout, report, size, gpu.empty)
     return {name: library.drop_axes(x, layout.merged) for name, x in results.items()}
 
 
@@ -107,7 +105,6 @@ def _by_outputs(
     report: Report,
     size: int,
     empty: Callable[[Shape], Array],
-    workers: int,
 ) -> Arrays:
     """`compute(arrays, report)`, for at most `size` outputs at a time."""
     xp, outputs = library.xp, _output_axes(arrays, layout)
@@ -128,7 +125,7 @@ def _by_outputs(
 
     kept = [axis for axis in outputs if axis not in layout.pooled]
     outer = tiling.tile_shape(arrays["y_true"].shape, kept, size)
-    return by_tiles(compute_whole_pools, arrays, outer, workers=workers)
+    return by_tiles(compute_whole_pools, arrays, outer)
 
 
 def _output_axes(arrays: Arrays, layout: Layout) -> Shape:

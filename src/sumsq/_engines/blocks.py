@@ -11,52 +11,61 @@ from .._terms import Terms, is_flag, product
 from .._types import Array, Arrays, Axes
 from . import threads, tiling
 
-BLOCK = 2**17  # elements
+BLOCK = 3 * 2**16  # elements
 _BLOCKS_AT_A_TIME = 32  # whose sums wait in memory to be added in order
-_MAX_THREADS = 3  # more would only queue for the interpreter
+_MAX_THREADS = 2  # each holds up to 20 MB, and they queue for the interpreter
 _SHORT = 64  # an inner loop of NumPy over fewer elements is mostly overhead
 _DOT = 256  # short enough that BLAS uses no threads, and a block has the many that free the GIL
 _ONES = np.ones(_DOT)
 
 
+@np.errstate()  # restores the buffer size
 def add_up(terms: Terms, operands: Arrays, axes: Axes) -> Arrays:
+    np.setbufsize(_SHORT)  # else NumPy copies broadcast rows into buffers
     shape = operands["y_true"].shape
     every_axis = tuple(range(len(shape)))
+    outputs = without(every_axis, axes)
     # A block needs enough samples for its sums to be small beside it.
     outputs_per_block = max(1, BLOCK // min(size_along(shape, axes), _SHORT))
-    block = tiling.tile_shape(shape, without(every_axis, axes), outputs_per_block)
-    block = tiling.tile_shape(block, every_axis, BLOCK)
-    sum_block = functools.partial(_sum_block, terms, axes)
-    workers = min(threads.count(), _MAX_THREADS)
-
-    def sum_piece(piece: Arrays) -> Arrays:
-        tile = tuple(map(min, block, piece["y_true"].shape))
-        return tiling.by_tiles(sum_block, piece, tile, axes, workers=workers)
-
+    block = tiling.tile_shape(
+        tiling.tile_shape(shape, outputs, outputs_per_block), every_axis, BLOCK
+    )
     grid = tuple(math.ceil(n / step) for n, step in zip(shape, block, strict=True))
     counts = tiling.tile_shape(grid, every_axis, _BLOCKS_AT_A_TIME)
     piece = tuple(min(n, step * k) for n, step, k in zip(shape, block, counts, strict=True))
-    return tiling.by_tiles(sum_piece, operands, piece, axes)
+
+    # The cast lays a block out in the order that makes NumPy's inner loops long.
+    is_wide = every_axis[-1] in outputs and block[-1] >= _SHORT
+    samples_first = is_wide or size_along(block, axes) < _SHORT
+    order = axes + outputs if samples_first else outputs + axes
+    block, piece = (tuple(tile[axis] for axis in order) for tile in (block, piece))
+    merged = tuple(map(order.index, axes))
+    sum_block = functools.partial(_sum_block, terms, len(axes), samples_first)
+    workers = min(threads.count(), _MAX_THREADS)
+
+    def sum_piece(part: Arrays) -> Arrays:
+        tile = tuple(map(min, block, part["y_true"].shape))
+        return tiling.by_tiles(sum_block, part, tile, merged, workers=workers)
+
+    ordered = {name: x.transpose(order) for name, x in operands.items()}
+    sums = tiling.by_tiles(sum_piece, ordered, piece, merged)
+    return {name: x.transpose(tuple(map(order.index, every_axis))) for name, x in sums.items()}
 
 
-@np.errstate()  # restores the buffer size
-def _sum_block(terms: Terms, axes: Axes, block: Arrays) -> Arrays:
-    np.setbufsize(_SHORT)  # else NumPy copies broadcast rows into buffers
-    shape = block["y_true"].shape
-    outputs = without(tuple(range(len(shape))), axes)
-    samples = size_along(shape, axes)
-    samples_first = samples < _SHORT or (len(shape) - 1 in outputs and shape[-1] >= _SHORT)
-
-    def arrange(name: str, x: Array) -> Array:
-        """With one sample axis, placed so that NumPy's inner loops are long."""
-        own = without(x.shape, axes)
-        x = x.transpose(axes + outputs if samples_first else outputs + axes)
+def _sum_block(terms: Terms, sample_axes: int, samples_first: bool, block: Arrays) -> Arrays:
+    def flatten(name: str, x: Array) -> Array:
         x = np.ascontiguousarray(x) if is_flag(name) else NUMPY.cast(x)
-        return x.reshape((-1, *own) if samples_first else (*own, -1))
+        if sample_axes == 1:
+            return x
+        return x.reshape(
+            (-1, *x.shape[sample_axes:]) if samples_first else (*x.shape[:-sample_axes], -1)
+        )
 
-    factors = terms.factors({name: arrange(name, x) for name, x in block.items()}, NUMPY.where)
-    add = _sum_first_axis if samples_first else _sum_last_axis
-    index = tuple(None if axis in axes else slice(None) for axis in range(len(shape)))
+    factors = terms.factors({name: flatten(name, x) for name, x in block.items()}, NUMPY.where)
+    new_axes = (None,) * sample_axes
+    add, index = (
+        (_sum_first_axis, new_axes) if samples_first else (_sum_last_axis, (..., *new_axes))
+    )
     return {name: add(term)[index] for name, term in factors}
 
 

@@ -78,7 +78,9 @@ def tile_shape(shape: Shape, axes: Iterable[int], size: int) -> Shape:
     tile = list(shape)
     for axis in sorted(axes, reverse=True):
         if shape[axis] > size:
-            tile[axis] = size - size % 1024 if size > 1024 else size  # round lengths fold evenly
+            unit = 256 if size > 4096 else 1  # round lengths fold into rows
+            units = math.ceil(shape[axis] / unit)
+            tile[axis] = unit * math.ceil(units / math.ceil(units / (size // unit)))  # even parts
         size //= tile[axis]
     return tuple(tile)
 

@@ -45,7 +45,7 @@ class NumPy(Library):
             if isinstance(chosen, float) and chosen == 1:
                 return condition.astype(np.float64)
             # np.where branches on each element, which is slow under a random mask.
-            return (np.asarray(chosen).view(np.int64) * condition).view(np.float64)
+            return (np.asarray(chosen).view(np.int64) * condition.astype(np.int64)).view(np.float64)
         return np.where(condition, chosen, other)
 
     def surely(self, condition: Array) -> bool:

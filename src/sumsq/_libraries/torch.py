@@ -44,7 +44,7 @@ class Torch(Library):
         if self.device.type != "cuda" or _is_being_traced() or torch.version.hip:
             return None
         is_plain = all(_is_plain(x) and not x.is_neg() for x in arrays.values())
-        return TorchGpu(self.device) if is_plain and _has_cupy() else None
+        return TorchGpu(self.device) if is_plain and _has_cupy(self.device) else None
 
     def in_chunks(self, add_up: Callable[[Arrays], Arrays], operands: Arrays, axes: Axes) -> Arrays:
         y, chunk = operands["y_true"], CHUNK if self.device.type == "cpu" else GPU_CHUNK
@@ -68,6 +68,11 @@ class Torch(Library):
             name: torch.as_tensor(data, dtype=self.dtype, device=self.device)
             for name, data in arguments.items()
         }
+
+    def from_host(self, x: Array) -> Array:
+        if self.device.type == "cuda" and x.ndim:  # any other copy waits for the stream
+            return torch.from_numpy(x).pin_memory().to(self.device, non_blocking=True)
+        return super().from_host(x)
 
     def to_host(self, x: Array) -> Array | None:
         return None if x.is_meta or _is_being_traced() else x.numpy(force=True)
@@ -99,12 +104,11 @@ class TorchGpu:
 
     @contextlib.contextmanager
     def on_callers_stream(self) -> Iterator[None]:
-        from cupy.cuda import Device, Stream
+        from cupy.cuda import Stream
 
-        with (
-            Device(self.device.index),
-            Stream.from_external(torch.cuda.current_stream(self.device)),
-        ):
+        # CuPy follows the thread's current device; its own guard would start a context on GPU 0.
+        stream = Stream.from_external(torch.cuda.current_stream(self.device))
+        with torch.cuda.device(self.device), stream:
             yield
 
     def kernel(self, source: str, name: str, options: tuple[str, ...]) -> Any:
@@ -114,12 +118,16 @@ class TorchGpu:
 
 
 @functools.cache
-def _has_cupy() -> bool:
+def _has_cupy(device: Any) -> bool:
+    """Whether there is a CuPy 14 that can compile. Tensors must not fail for want of one."""
     try:
         import cupy
-    except ImportError:
+
+        with torch.cuda.device(device):
+            cupy.RawKernel('extern "C" __global__ void nothing() {}', "nothing").compile()
+    except Exception:  # no CuPy, driver, NVRTC or headers: each has its own type
         return False
-    return bool(cupy.cuda.is_available())
+    return hasattr(cupy.cuda.Stream, "from_external")
 
 
 def _is_being_traced() -> bool:

@@ -21,7 +21,7 @@ from .expression import Constant, Expression, Namespace, View, in_order
 
 THREADS = 2**18  # about as many as a large GPU holds at once
 SHARE = 64  # samples, the fewest that are worth a thread
-WORTH_A_GUESS = 2**22  # elements; a pass over fewer takes no longer than a launch
+WORTH_A_GUESS = 2**20  # elements; a pass over fewer takes no longer than a launch
 
 # Buffers: sums; the widest partial sums, which each pass overwrites; then inputs and results.
 SUMS, PARTIALS, FIRST_INPUT = range(3)
@@ -64,6 +64,7 @@ class Tracer(Library):
         repeated = sure(samples)
         self.recording.skip = None
 
+        # A skipped output's sums were never written: they are loaded, and not chosen.
         def choose(a: Any, b: Any) -> Any:
             if isinstance(a, dict):
                 return {name: choose(a[name], b[name]) for name in a}
