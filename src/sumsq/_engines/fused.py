@@ -61,7 +61,8 @@ def add_up(terms: Terms, operands: Arrays, axes: Axes) -> Arrays:
     else:
         # Few rows at a time are kinder to the prefetcher; more spare loads and stores of the sums.
         block[across] = min(shape[across], _BLOCK)
-        block[down] = min(shape[down], max(4 if len(names) <= 4 else 8, _BLOCK // block[across]))
+        rows = 8 if len(names) > 4 else 2 if operands["y_true"].itemsize == 8 else 4
+        block[down] = min(shape[down], max(rows, _BLOCK // 2 // block[across]))
         ahead = block[down]
 
     counts = [n // step for n, step in zip(shape, block, strict=True)]

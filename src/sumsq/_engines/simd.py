@@ -117,7 +117,7 @@ def emit_strip(
         for place, name in enumerate(names):
             if name not in sample:
                 address = builder.add(addresses[place], builder.mul(loop.index, strides[place]))
-                _prefetch(builder, variant.operands[place], upcoming[place], loop.index)
+                _prefetch(builder, variant, place, upcoming[place], loop.index)
                 sample[name] = load(place, address)
         for name, term in variant.terms.factors(sample, Vector.select):
             value = term[0].value
@@ -176,16 +176,16 @@ def _widen(builder: Any, operand: Operand, raw: Any) -> Any:
     return builder.fpext(raw, doubles)
 
 
-def _prefetch(builder: Any, operand: Operand, start: Any, vector: Any) -> None:
+def _prefetch(builder: Any, variant: Variant, place: int, start: Any, vector: Any) -> None:
+    operand = variant.operands[place]
     if operand.step <= 0:
         return
-    size = LANES * int(operand.dtype[1])
+    address = builder.add(start, builder.mul(vector, _INT64(LANES * int(operand.dtype[1]))))
     signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
     prefetch = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
-    pointer = builder.inttoptr(
-        builder.add(start, builder.mul(vector, _INT64(size))), cgutils.voidptr_t
-    )
-    builder.call(prefetch, [pointer, _INT32(0), _INT32(2), _INT32(1)])  # to read, into L2, as data
+    to_read, as_data = _INT32(0), _INT32(1)
+    cache = _INT32(2 if variant.along_samples else 3)  # the second or the first
+    builder.call(prefetch, [builder.inttoptr(address, cgutils.voidptr_t), to_read, cache, as_data])
 
 
 def _splat(element: Any, value: float) -> Any:
