@@ -1,0 +1,21 @@
+"""Moments across JAX devices."""
+
+from collections.abc import Hashable
+
+import jax
+
+from ._moments import Moments
+
+__all__ = ["all_reduce"]
+
+
+def all_reduce(moments: Moments, axis_name: Hashable) -> Moments:
+    """The moments of the samples on all devices along a mapped axis, the same on each.
+
+    Call it inside `shard_map`, `pmap` or `vmap`. Only the moments travel between devices.
+    """
+    # Each device fills its own row of a table. Adding zeros is exact, and unlike all_gather, psum
+    # is known to every transformation to give all devices the same value.
+    rows = jax.numpy.arange(jax.lax.axis_size(axis_name)).reshape(-1, *[1] * moments.packed.ndim)
+    table = jax.numpy.where(rows == jax.lax.axis_index(axis_name), moments.packed, 0)
+    return Moments(jax.lax.psum(table, axis_name)).reduce()
