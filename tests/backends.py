@@ -80,7 +80,8 @@ class Tiled(Backend):
     def invoke(self, function, *arguments, **options):
         is_small = math.prod(np.shape(arguments[0])) < 500
         with (
-            mock.patch.multiple(_summarize, SMALL=0, TILE=2 if is_small else _summarize.TILE),
+            mock.patch.object(host, "SMALL", 0),
+            mock.patch.object(_summarize, "TILE", 2 if is_small else _summarize.TILE),
             mock.patch.object(blocks, "BLOCK", 16 if is_small else blocks.BLOCK),
             mock.patch.object(host, "FUSED_FROM", 0 if self.family == "numba" else math.inf),
         ):

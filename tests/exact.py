@@ -12,6 +12,13 @@ def _divide(a, b):
     return a / b if b else math.inf if a > 0 else -math.inf if a < 0 else math.nan
 
 
+def _round(x):
+    try:
+        return float(x)
+    except OverflowError:
+        return math.inf if x > 0 else -math.inf
+
+
 def _or_zero(a, b):
     return a / b if b else Fraction(0)
 
@@ -73,7 +80,7 @@ def decompose(
             "fvu_scale": divide(scale, tss),
             "fvu_noise": divide(ee - scale, tss),
         }
-    return {name: np.asarray(x, object).astype(float) for name, x in found.items()}
+        return {name: np.vectorize(_round, [float])(x) for name, x in found.items()}
 
 
 def assert_close(actual, expected, tolerance, scale=None, name=""):

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from integers import assert_sums, integers
 
-pytestmark = only("numpy-blocks", "numba", "cuda-on-host", "cupy", "torch-cuda")
+pytestmark = only("numpy", "numpy-blocks", "numba", "cuda-on-host", "cupy", "torch-cuda")
 
 
 @pytest.mark.parametrize("order", ["C", "F"])

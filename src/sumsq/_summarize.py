@@ -15,7 +15,6 @@ from ._statistics import pool
 from ._terms import FVU_TERMS, Terms
 from ._types import Array, Arrays, Shape
 
-SMALL = 4096  # elements, up to which NumPy arrays are not worth cutting into blocks
 TILE = 2**16  # outputs whose averages are in memory at a time
 
 
@@ -34,7 +33,7 @@ class Report(NamedTuple):
 def summarize(library: Library, operands: Arrays, layout: Layout, report: Report) -> Arrays:
     views = library.host_views(operands)
     if views is not None:
-        way = _at_once if views["y_true"].size <= SMALL else _on_host
+        way = _at_once if views["y_true"].size <= host.SMALL else _on_host
         results = NUMPY.run(way, views, layout=layout, report=report)
         return {name: library.from_host(x) for name, x in results.items()}
     operands = move_to(library, operands)

@@ -9,8 +9,9 @@ from types import ModuleType
 from .._libraries import Library
 from .._terms import Terms
 from .._types import Arrays, Axes
-from . import blocks, tiling
+from . import blocks, standard, tiling
 
+SMALL = 4096  # elements, up to which NumPy arrays are not worth cutting into blocks
 FUSED_FROM = 2**16  # elements
 PIECE = 2**26  # elements for one call of an engine, which bounds its partial sums
 
@@ -37,6 +38,8 @@ def fused_engine() -> ModuleType | None:
 
 def add_up(library: Library, terms: Terms, operands: Arrays, axes: Axes) -> Arrays:
     """The sum of each term over `axes`, which are kept. The operands are in memory order."""
+    if operands["y_true"].size <= SMALL:
+        return standard.add_up(library, terms, operands, axes)
 
     def add_up_piece(piece: Arrays) -> Arrays:
         fused = piece["y_true"].size >= FUSED_FROM and fused_engine()
