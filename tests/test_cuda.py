@@ -55,6 +55,11 @@ def dry_run(call, shape, dtype=np.float32, **options):
     return gpu
 
 
+def reads_samples(source):
+    """Whether a kernel's loop loads float32 inputs, and not just partial sums."""
+    return "from_float(*" in source.partition("while (left")[2]
+
+
 def variants():
     """Each dtype, each combination of options, and each pattern of axes."""
     ml_dtypes = pytest.importorskip("ml_dtypes")
@@ -122,8 +127,7 @@ def test_launches_are_few_and_only_one_reads_all_the_data():
     unconditional = [
         s for s in sources if "from_float(*" in s and not re.search(r"if \(v\d+\) return", s)
     ]
-    reads_samples = [s for s in unconditional if "from_float(*" in s.partition("while (left")[2]]
-    assert len(reads_samples) == 2  # the probe, and the pass
+    assert len(list(filter(reads_samples, unconditional))) == 2  # the probe, and the pass
     assert len(sources) <= 19
 
 
@@ -143,8 +147,7 @@ def test_a_planted_indexing_error_is_caught(xp, right, wrong, monkeypatch):
     assert_sums(xp, y, pred, None)
 
     def faulty(source, *rest):
-        reads_samples = "from_float(*" in source.partition("while (left")[2]
-        return host_kernel(source.replace(right, wrong) if reads_samples else source, *rest)
+        return host_kernel(source.replace(right, wrong) if reads_samples(source) else source, *rest)
 
     monkeypatch.setattr(HostGpu, "kernel", staticmethod(faulty))
     with pytest.raises(AssertionError):
@@ -180,7 +183,7 @@ def test_only_the_outputs_whose_guess_failed_are_read_again(xp, monkeypatch):
     steps = np.zeros(1, np.int64)
 
     def counting(source, *rest):
-        if "from_float(*" in source.partition("while (left")[2]:
+        if reads_samples(source):
             count = f"*(long long*){steps.ctypes.data} += run;"
             source = source.replace("left -= run;", "left -= run; " + count)
         return host_kernel(source, *rest)

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-import threading
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -109,30 +108,23 @@ def by_tiles(
     ]
     boxes = list(itertools.product(*cuts))
 
+    def visit(box: tuple[slice, ...]) -> Arrays:
+        return compute(_cut(arrays, box))
+
     results: Arrays = {}
-    allocating = threading.Lock()
-
-    def store(box: tuple[slice, ...], part: Arrays) -> None:
-        with allocating:
-            if not results:  # in one piece, which is large enough for huge pages
-                trailing = next(iter(part.values())).shape[len(shape) :]
-                table = empty((len(part), *collapsed(shape, merged), *trailing))
-                results.update(zip(part, table, strict=True))
-        for name, x in _cut(results, box).items():
-            x[...] = part[name]
-
-    def visit(box: tuple[slice, ...]) -> Arrays | None:
-        """Store a tile's part if it is the first of its outputs; else it must wait its turn."""
-        part = compute(_cut(arrays, box))
-        if any(box[axis].start for axis in merged):
-            return part
-        store(box, part)
-        return None
-
     parts = map(visit, boxes) if workers == 1 else threads.map_jobs(visit, boxes, workers)
     for box, part in zip(boxes, parts, strict=True):
-        if part is not None:
-            join(_cut(results, box), part)
+        if not results:  # in one piece, which is large enough for huge pages
+            trailing = next(iter(part.values())).shape[len(shape) :]
+            table = empty((len(part), *collapsed(shape, merged), *trailing))
+            results = dict(zip(part, table, strict=True))
+        targets = _cut(results, box)
+        if any(box[axis].start for axis in merged):
+            join(targets, part)
+        else:
+            for name, target in targets.items():
+                target[...] = part[name]
+        part.clear()  # or zip would hold its arrays while the next tile is computed
     return results
 
 
