@@ -9,6 +9,7 @@ MODULES = {
     "numpy": "numpy",
     "numba": "numba",
     "strict": "array_api_strict",
+    "dask": "dask.array",
     "jax": "jax",
     "torch": "torch",
     "cuda-on-host": "numpy",

@@ -139,6 +139,33 @@ class Strict(Backend):
         return np.from_dlpack(x.to_device(xp.Device("CPU_DEVICE")))
 
 
+class Dask(Backend):
+    """Every axis in two unequal chunks."""
+
+    family = "dask"
+
+    def context(self):
+        import dask
+
+        return dask.config.set(scheduler="synchronous")
+
+    def asarray(self, x):
+        import dask.array
+
+        x = np.asarray(x)
+        return dask.array.from_array(x, [(n // 3, n - n // 3) if n > 2 else (n,) for n in x.shape])
+
+    def to_numpy(self, x):
+        computed = np.asarray(x.compute())
+        assert (computed.shape, computed.dtype) == (x.shape, x.dtype)
+        return computed
+
+    def attributes(self, decomposition):
+        import dask
+
+        return super().attributes(*dask.persist(decomposition))
+
+
 class Jax(Backend):
     family = "jax"
     checks_values = False
@@ -164,7 +191,9 @@ class Jax(Backend):
 
     def invoke(self, function, *arguments, **options):
         if self.jit:
-            static = tuple(k for k in options if k in ("axis", "nan_policy", "pooled"))
+            static = tuple(
+                k for k in options if k in ("axis", "nan_policy", "num_groups", "pooled")
+            )
             function = _jitted(function, static)
         return function(*arguments, **options)
 
@@ -247,6 +276,7 @@ BACKENDS = [
     Tiled("numba", "numba"),
     Strict("strict64", "device1", np.float64),
     Strict("strict32", "no_float64", np.float32),
+    Dask("dask"),
     Jax("jax32", np.float32, jit=False),
     Jax("jax32-jit", np.float32, jit=True),
     Jax("jax64", np.float64, jit=False),

@@ -32,7 +32,8 @@ def main():
     paths = [str(ROOT / "src"), *filter(None, [os.environ.get("PYTHONPATH")])]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
     selection = [f"--backend={name}" for name in BACKENDS]
-    tests = ["-m", "pytest", "-q", "-n", "auto", "--maxprocesses=12", *selection, *sys.argv[1:]]
+    # pytest-benchmark, where it is installed, warns about xdist, and warnings are errors.
+    tests = ["-m", "pytest", "-q", "-pno:benchmark", "-n", "auto", *selection, *sys.argv[1:]]
     failed = [
         subprocess.run([sys.executable, *command], cwd=ROOT, env=environment).returncode
         for command in (tests, ["benchmarks/gpu.py"])

@@ -2,6 +2,7 @@
 
 import json
 import socket
+import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
 import exact
@@ -57,31 +58,57 @@ def test_eight_jax_devices_one_without_a_valid_sample():
     assert_lines(printed, 6, exact.decompose(Y[11:], PRED[11:]), 1e-5)
 
 
-@pytest.mark.backend("torch")
-def test_two_pytorch_processes(tmp_path):
-    """With unequal shards, and then with one rank empty."""
+def on_two_ranks(folder, body):
+    """What each of two processes prints, over gloo on the loopback interface."""
+    store, loopback = (folder / "store").as_uri(), socket.if_indextoname(1)
 
-    store, loopback = (tmp_path / "store").as_uri(), socket.if_indextoname(1)
-
-    def rank(number):
+    def run(rank):
         script = f"""
             {DATA}
-            import datetime, torch, sumsq.torch
-            torch.distributed.init_process_group(
-                "gloo", {store!r}, datetime.timedelta(seconds=100), world_size=2, rank={number}
-            )
+            import datetime, torch
+            rank, timeout = {rank}, datetime.timedelta(seconds=100)
+            torch.distributed.init_process_group("gloo", {store!r}, timeout, 2, rank)
             y, pred = torch.from_numpy(y), torch.from_numpy(pred).requires_grad_()
-            shard = slice(5, None) if {number} else slice(5)
-            alone = sumsq.moments(y, pred) if {number} else sumsq.Moments.empty_like(y)
-            for state in (sumsq.moments(y[shard], pred[shard]), alone):
-                found = sumsq.torch.all_reduce(state).decompose().to_dict()
-                assert not found["fvu"].requires_grad
-                print(json.dumps({{k: x.tolist() for k, x in found.items()}}))
+            shard = slice(5, None) if rank else slice(5)
+            exec({textwrap.dedent(body)!r})
             torch.distributed.destroy_process_group()
         """
         return run_python(script, GLOO_SOCKET_IFNAME=loopback)
 
     with ThreadPoolExecutor(2) as ranks:
-        first, second = ranks.map(rank, range(2))
+        first, second = ranks.map(run, range(2))
     assert first == second
-    assert_lines(first, 2, exact.decompose(Y, PRED), 1e-12)
+    return first
+
+
+@pytest.mark.backend("torch")
+def test_two_pytorch_processes(tmp_path):
+    """With unequal shards, and then with one rank empty."""
+    body = """
+        import sumsq.torch
+        alone = sumsq.moments(y, pred) if rank else sumsq.Moments.empty_like(y)
+        for state in (sumsq.moments(y[shard], pred[shard]), alone):
+            found = sumsq.torch.all_reduce(state).decompose().to_dict()
+            assert not found["fvu"].requires_grad
+            print(json.dumps({k: x.tolist() for k, x in found.items()}))
+    """
+    assert_lines(on_two_ranks(tmp_path, body), 2, exact.decompose(Y, PRED), 1e-12)
+
+
+@pytest.mark.backend("torch")
+def test_a_metric_in_two_processes(tmp_path):
+    """With unequal shards, synchronised at each step; then with one rank empty, and with both."""
+    pytest.importorskip("torchmetrics")
+    body = """
+        from sumsq.torchmetrics import FVU
+        metric = FVU(dist_sync_on_step=True)
+        scores = [metric(pred[shard], y[shard]), metric.compute()]
+        metric.reset()
+        if rank:
+            metric.update(pred, y)
+        scores.append(metric.compute())
+        print(json.dumps([score.tolist() for score in scores]))
+        assert FVU().compute().isnan()
+    """
+    found = json.loads(on_two_ranks(tmp_path, body))
+    exact.assert_close(found, [exact.decompose(Y, PRED)["fvu"]] * 3, 1e-12)

@@ -2,14 +2,12 @@
 
 from typing import Any
 
-from . import _containers, _statistics
-from ._decomposition import Decomposition, flag
+from . import _containers, _reports
+from ._decomposition import Decomposition, marks
 from ._inputs import prepare
-from ._libraries import Library
-from ._moments import Moments, pack
-from ._summarize import Report, summarize
-from ._terms import ALL_TERMS, FVU_TERMS
-from ._types import Array, Arrays, Axis, NanPolicy, Pooled
+from ._moments import Moments
+from ._summarize import summarize
+from ._types import Array, Axis, NanPolicy, Pooled
 
 
 def moments(
@@ -20,6 +18,8 @@ def moments(
     weights: Any = None,
     where: Any = None,
     nan_policy: NanPolicy = "propagate",
+    groups: Any = None,
+    num_groups: int | None = None,
 ) -> Moments:
     """The state of one batch, to merge with others. The arguments are those of `decompose`.
 
@@ -28,8 +28,14 @@ def moments(
     >>> print(first.merge(second).decompose().fvu)
     0.2
     """
-    call = prepare(y_true, y_pred, axis, weights, where, nan_policy)
-    return Moments(summarize(*call, _MOMENTS)["packed"])
+    if groups is not None and num_groups is None:
+        raise ValueError(
+            "moments needs num_groups, so that all batches number their groups alike: pass "
+            "integers in range(num_groups) as groups"
+        )
+    call = prepare(y_true, y_pred, axis, weights, where, nan_policy, groups, num_groups)
+    packed = summarize(call, _reports.MOMENTS)["packed"]
+    return Moments(packed, marks(0 if groups is None else packed.ndim - 2))
 
 
 def decompose(
@@ -40,6 +46,8 @@ def decompose(
     weights: Any = None,
     where: Any = None,
     nan_policy: NanPolicy = "propagate",
+    groups: Any = None,
+    num_groups: int | None = None,
     baseline: Any = None,
     pooled: Pooled = False,
 ) -> Decomposition:
@@ -54,8 +62,11 @@ def decompose(
             many axes.
         where: Which samples count: booleans, or 0 and 1, shaped like `weights`.
         nan_policy: "omit" leaves out samples whose target is NaN; "propagate" gives NaN.
+        groups: A label per sample. The results gain a leading axis of groups, in sorted order.
+        num_groups: With it, the labels are integers in `range(num_groups)`. Labels that are not
+            host data need it.
         baseline: What the model is compared with: by default the mean of `y_true`; else a constant
-            that broadcasts to the outputs, or a forecast shaped like `y_true`.
+            that broadcasts to the result, or a forecast shaped like `y_true`.
         pooled: Add the sums over all outputs (True), or over these result axes, before any ratio.
 
     >>> import sumsq
@@ -63,14 +74,16 @@ def decompose(
     >>> print(d.tss, d.ess, d.rss, d.cross)
     5.0 9.0 1.0 -5.0
     """
-    library, operands, layout = prepare(
-        y_true, y_pred, axis, weights, where, nan_policy, baseline, pooled
+    call = prepare(
+        y_true, y_pred, axis, weights, where, nan_policy, groups, num_groups, baseline, pooled
     )
-    squares = summarize(library, operands, layout, _DECOMPOSITION)
-    by_column = layout.axes == (0,) and squares["total"].ndim == 1
+    squares = summarize(call, _reports.DECOMPOSITION)
+    by_column = call.layout.axes == (0,) and squares["total"].ndim == 1 + (groups is not None)
     columns = _containers.column_labels(y_true, y_pred) if by_column else ()
-    labels: dict[Any, tuple[()]] = {columns: ()} if columns else {}
-    return Decomposition(squares, flag(baseline is not None), flag(pooled), labels)
+    named = (("groups", call.group_labels), ("columns", columns))
+    labels = tuple([(name, values) for name, values in named if values])
+    names: dict[Any, tuple[()]] = {labels: ()} if labels else {}
+    return Decomposition(squares, marks(baseline is not None), marks(bool(pooled)), names)
 
 
 def fvu(
@@ -81,6 +94,8 @@ def fvu(
     weights: Any = None,
     where: Any = None,
     nan_policy: NanPolicy = "propagate",
+    groups: Any = None,
+    num_groups: int | None = None,
     baseline: Any = None,
     pooled: Pooled = False,
 ) -> Array:
@@ -90,8 +105,10 @@ def fvu(
     >>> print(sumsq.fvu([1, 2, 3, 4], [1, 2, 3, 5]))
     0.2
     """
-    call = prepare(y_true, y_pred, axis, weights, where, nan_policy, baseline, pooled)
-    return summarize(*call, _FVU)["fvu"]
+    call = prepare(
+        y_true, y_pred, axis, weights, where, nan_policy, groups, num_groups, baseline, pooled
+    )
+    return summarize(call, _reports.FVU)["fvu"]
 
 
 def r2(
@@ -102,6 +119,8 @@ def r2(
     weights: Any = None,
     where: Any = None,
     nan_policy: NanPolicy = "propagate",
+    groups: Any = None,
+    num_groups: int | None = None,
     baseline: Any = None,
     pooled: Pooled = False,
 ) -> Array:
@@ -111,19 +130,7 @@ def r2(
     >>> print(sumsq.r2([1, 2, 3, 4], [1, 2, 3, 5]))
     0.8
     """
-    call = prepare(y_true, y_pred, axis, weights, where, nan_policy, baseline, pooled)
-    return summarize(*call, _R2)["r2"]
-
-
-def _fvu(library: Library, squares: Arrays) -> Arrays:
-    return {"fvu": _statistics.ratio(library, squares["residual"], squares["total"])}
-
-
-def _r2(library: Library, squares: Arrays) -> Arrays:
-    return {"r2": 1 - _fvu(library, squares)["fvu"]}
-
-
-_MOMENTS = Report(ALL_TERMS, pack)
-_DECOMPOSITION = Report(ALL_TERMS, _statistics.all_squares)
-_FVU = Report(FVU_TERMS, _statistics.fvu_squares, _fvu)
-_R2 = Report(FVU_TERMS, _statistics.fvu_squares, _r2)
+    call = prepare(
+        y_true, y_pred, axis, weights, where, nan_policy, groups, num_groups, baseline, pooled
+    )
+    return summarize(call, _reports.R2)["r2"]

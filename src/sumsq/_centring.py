@@ -37,9 +37,12 @@ class Averager(NamedTuple):
     add_up: AddUp
     terms: Terms
     axes: Axes
+    bins: int = 0  # with groups, the length that the one sample axis has in the results
 
     def average(self, samples: Arrays) -> Averages:
         if not self.library.can_look:
+            if self.bins:
+                return self._by_steps(samples)
             return self.library.guess_first(self._by_guess, self._by_steps, samples)
         centre = self._guess_centre(samples)
         for _ in range(_MAX_PASSES):
@@ -71,12 +74,14 @@ class Averager(NamedTuple):
         shape = samples["y_true"].shape
         size = math.prod(shape)
         if size > 8 * _PROBE:
-            fewest = 8 if self.library.is_double else 16
+            fewest = 16 * self.bins or (8 if self.library.is_double else 16)
             wanted = max(fewest, _PROBE * size_along(shape, self.axes) // size)
             index = [slice(None)] * len(shape)
             for place, axis in enumerate(sorted(self.axes, key=shape.__getitem__)):
                 taken = min(shape[axis], math.ceil(wanted ** (1 / (len(self.axes) - place))))
                 step = shape[axis] // taken
+                while step > 1 and self.bins and math.gcd(step, 210 * (self.bins - 1)) > 1:
+                    step -= 1  # labels often repeat in a cycle
                 index[axis] = slice(step // 2, None, step)
                 wanted = math.ceil(wanted / taken)
             samples = {name: x[tuple(index)] for name, x in samples.items()}
@@ -84,14 +89,16 @@ class Averager(NamedTuple):
 
     def _starts_from_zero(self, samples: Arrays) -> bool:
         """Not from the first sample, if that may be a fill value or weigh next to nothing."""
-        is_empty = 0 in samples["y_true"].shape
-        return is_empty or self.library.may_be_sharded or not self.terms.all_count_once(samples)
+        if self.bins or 0 in samples["y_true"].shape:
+            return True
+        return self.library.may_be_sharded or not self.terms.all_count_once(samples)
 
     def _first_centre(self, samples: Arrays) -> Arrays:
         library, shape = self.library, samples["y_true"].shape
         letters = [s for s in SERIES if s in self.terms.names]
         if self._starts_from_zero(samples):
-            zeros = library.full(collapsed(shape, self.axes), 0.0)
+            results = (self.bins, *shape[1:]) if self.bins else collapsed(shape, self.axes)
+            zeros = library.full(results, 0.0)
             return {"pivot_" + s: zeros for s in letters}
         index = tuple([slice(1 if axis in self.axes else None) for axis in range(len(shape))])
         first = {name: library.cast(library.constant(x[index])) for name, x in samples.items()}

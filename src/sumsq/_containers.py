@@ -16,7 +16,7 @@ _NUMBER_OR_MISSING = (numbers.Real, decimal.Decimal, np.bool_, type(None))
 def read(arguments: Arrays) -> Arrays:
     """Each argument as a real NumPy array."""
     if not all(type(data) in (np.ndarray, float, int) for data in arguments.values()):
-        _check_pairing(arguments)
+        check_pairing(arguments)
     return {name: _as_numpy(name, data) for name, data in arguments.items()}
 
 
@@ -41,6 +41,11 @@ def _as_numpy(name: str, data: Any) -> Array:
 
 
 def not_real(name: str, found: object) -> TypeError:
+    if name == "groups":
+        return TypeError(
+            f"with num_groups, groups must be integers in range(num_groups), not {found}: number "
+            "the labels in one way for all batches, or call decompose without num_groups"
+        )
     return TypeError(
         f"{name} must be a dense array of real numbers or booleans, but holds {found}: "
         "convert it to a float array first"
@@ -64,7 +69,7 @@ def column_labels(*frames: Any) -> tuple[Any, ...]:
     return ()
 
 
-def _check_pairing(arguments: Arrays) -> None:
+def check_pairing(arguments: Arrays) -> None:
     """Raise where labels show that pairing the arguments by position would be wrong."""
     baseline = arguments.get("baseline")
     if hasattr(arguments.get("y_true"), "columns") and getattr(baseline, "ndim", None) == 1:

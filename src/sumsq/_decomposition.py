@@ -9,8 +9,8 @@ from ._libraries import Library, library_of
 from ._statistics import ratio
 from ._types import Array, Arrays
 
-# A truth value held as tuple structure, which JAX and PyTorch keep static; a bool would be traced.
-Flag: TypeAlias = tuple[tuple[()], ...]
+# A small number held as tuple structure, which JAX and PyTorch keep static; an int would be traced.
+Marks: TypeAlias = tuple[tuple[()], ...]
 
 _ATTRIBUTES = (
     *("n", "weight", "tss", "ess", "rss", "cross"),
@@ -19,8 +19,8 @@ _ATTRIBUTES = (
 )
 
 
-def flag(value: object) -> Flag:
-    return ((),) if value else ()
+def marks(count: int) -> Marks:
+    return ((),) * count
 
 
 def refuse_tuple_arithmetic(self: object, other: object) -> NoReturn:
@@ -38,9 +38,9 @@ class Decomposition(NamedTuple):
     """
 
     squares: Arrays
-    has_baseline: Flag
-    is_pooled: Flag
-    columns: dict[tuple[Any, ...], tuple[()]]  # the names, if any, as a key: keys are static too
+    has_baseline: Marks
+    is_pooled: Marks
+    names: dict[tuple[Any, ...], tuple[()]]  # the labels, if any, as a key: keys are static too
 
     __add__ = __radd__ = __mul__ = __rmul__ = refuse_tuple_arithmetic  # type: ignore[misc]
 
@@ -126,8 +126,8 @@ class Decomposition(NamedTuple):
 
     @property
     def labels(self) -> dict[str, tuple[Any, ...]] | None:
-        """`{"columns": names}` where the outputs are the columns of a data frame, else None."""
-        return {"columns": next(iter(self.columns))} if self.columns else None
+        """The labels along each axis, under "groups" and "columns", where host data had them."""
+        return dict(next(iter(self.names))) if self.names else None
 
     def adjusted_r2(self, num_predictors: int) -> Array:
         """`1 - fvu (n - 1) / (n - k - 1)`; with a baseline, `1 - fvu n / (n - k)`.
@@ -149,11 +149,14 @@ class Decomposition(NamedTuple):
         return {name: getattr(self, name) for name in _ATTRIBUTES}
 
     def __repr__(self) -> str:
+        return f"Decomposition(n={self.n!r}, ...)" if library_of(self.n).is_lazy else str(self)
+
+    def __str__(self) -> str:
         return _table.describe(self)
 
 
 def _apply(function: Any, *arrays: Array, **static: Any) -> Array:
-    return library_of(arrays[0]).run(function, *arrays, **static)
+    return library_of(arrays[0]).by_outputs(function, arrays[0].ndim, (), *arrays, **static)
 
 
 def _sum(library: Library, mean: Array, weight: Array) -> Array:

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _containers
+from . import _containers, _labels
 from ._libraries import NUMPY, Library, library_of
-from ._shapes import without
+from ._shapes import UNKNOWN, shape_of, without
 from ._types import Array, Arrays, Axes, Axis, NanPolicy, Pooled, Shape
 
 
@@ -18,11 +18,19 @@ class Layout(NamedTuple):
     axes: Axes
     pooled: Axes
     omit_nan: bool
+    num_groups: int | None
 
     @property
     def merged(self) -> Axes:
         """The axes that the results lack."""
         return self.axes + self.pooled
+
+
+class Call(NamedTuple):
+    library: Library
+    operands: Arrays  # by role
+    layout: Layout
+    group_labels: tuple[Any, ...] | None  # where they were not given as numbers
 
 
 def prepare(
@@ -32,9 +40,11 @@ def prepare(
     weights: Any,
     where: Any,
     nan_policy: NanPolicy,
+    groups: Any = None,
+    num_groups: int | None = None,
     baseline: Any = None,
     pooled: Pooled = False,
-) -> tuple[Library, Arrays, Layout]:
+) -> Call:
     """The library of a call, its operands by role, and how they line up."""
     if nan_policy not in ("propagate", "omit"):
         raise ValueError(f"nan_policy must be 'propagate' or 'omit', not {nan_policy!r}")
@@ -42,13 +52,25 @@ def prepare(
     for name, value in (("weights", weights), ("where", where), ("baseline", baseline)):
         if value is not None:
             given[name] = value
+    labels = None
+    if groups is not None:
+        given["groups"] = groups
+        if num_groups is None:
+            _containers.check_pairing(given)
+            given["groups"], labels = _labels.factorize("groups", groups)
+    elif num_groups is not None:
+        raise ValueError("num_groups is given without groups: pass a label per sample in groups")
+    num_groups = check_num_groups(num_groups) if labels is None else len(labels)
     library, arrays = gather(given)
-    shape = tuple(arrays["y_true"].shape)
+    shape = shape_of(arrays["y_true"])
     axes = sample_axes(axis, shape)
 
     operands, shapes = {}, {}
     for name, x in arrays.items():
-        role, order, placed = _place(name, x, shape, axes)
+        if name == "baseline":
+            role, order, placed = _place_baseline(shape_of(x), shape, axes, num_groups)
+        else:
+            role, order, placed = _place(name, x, shape, axes)
         found = {role: x}
         if (mask := _containers.mask_of(given[name])) is not None:
             found["masked_" + name] = mask
@@ -56,10 +78,19 @@ def prepare(
             operands[key] = library_of(value).xp.permute_dims(value, order) if order else value
             shapes[key] = placed
 
-    outputs = without(tuple(range(len(shape))), axes)
-    pooled_over = tuple([outputs[axis] for axis in pooled_axes(pooled, len(outputs))])
-    layout = Layout(tuple(shapes.items()), tuple(sorted(axes)), pooled_over, nan_policy == "omit")
-    return library, operands, layout
+    results = without(tuple(range(len(shape))), axes)
+    if groups is not None:
+        _check_groups(operands["groups"], shapes["groups"], results)
+        results = (-1, *results)
+    chosen = pooled_axes(pooled, len(results), None if groups is None else 0)
+    layout = Layout(
+        tuple(shapes.items()),
+        tuple(sorted(axes)),
+        tuple([results[axis] for axis in chosen]),
+        nan_policy == "omit",
+        num_groups,
+    )
+    return Call(library, operands, layout, labels)
 
 
 def gather(given: Arrays) -> tuple[Library, Arrays]:
@@ -94,10 +125,13 @@ def move_to(library: Library, arrays: Arrays) -> Arrays:
     for name, x in arrays.items():
         if library is not NUMPY and library_of(x) is NUMPY:
             # Converted here, since a 32-bit library would wrap large integers.
-            working = np.float64 if library.is_double else np.float32
+            dtype: Any = (
+                bool if x.dtype == bool else np.float64 if library.is_double else np.float32
+            )
+            if name == "groups":
+                x, dtype = x.astype(np.int64).clip(-1, 2**31 - 1), np.int32
             with np.errstate(all="ignore"):
-                copy = np.array(x, dtype=bool if x.dtype == bool else working, order="C")
-            moved[name] = library.from_host(copy)
+                moved[name] = library.from_host(np.array(x, dtype, order="C"))
     return moved
 
 
@@ -122,15 +156,44 @@ def sample_axes(axis: Axis, shape: Shape) -> Axes:
     return axes
 
 
-def pooled_axes(pooled: Pooled, ndim: int) -> Axes:
+def check_num_groups(num_groups: Any) -> int | None:
+    if num_groups is None:
+        return None
+    if not isinstance(num_groups, (int, np.integer)) or isinstance(num_groups, bool):
+        raise TypeError(f"num_groups must be an int (static under jit), not {num_groups!r}")
+    if num_groups < 1:
+        raise ValueError(f"num_groups must be 1 or more, not {num_groups}")
+    return int(num_groups)
+
+
+def _check_groups(groups: Array, placed: Shape, outputs: Axes) -> None:
+    if not library_of(groups).is_integral(groups):
+        raise TypeError(
+            f"with num_groups, groups must be integers in range(num_groups), not {groups.dtype}: "
+            "convert them, or pass host labels without num_groups"
+        )
+    if any(placed[axis] != 1 for axis in outputs):
+        raise ValueError(
+            f"groups has shape {tuple(groups.shape)}, so a sample's outputs differ in their "
+            "labels: give it the shape of the sample axes, or make those axes samples too"
+        )
+
+
+def pooled_axes(pooled: Pooled, ndim: int, group_axis: int | None) -> Axes:
     """The axes to pool, among the `ndim` of an unpooled result."""
     if isinstance(pooled, (bool, np.bool_)):
-        return tuple(range(ndim)) if pooled else ()
+        return tuple([axis for axis in range(ndim) if axis != group_axis]) if pooled else ()
     if not isinstance(pooled, (tuple, list)):
         raise TypeError(
             f"pooled must be True, False or a tuple of result axes such as (-1,), not {pooled!r}"
         )
-    return tuple(sorted(check_axes("pooled", pooled, ndim)))
+    axes = tuple(sorted(check_axes("pooled", pooled, ndim)))
+    if group_axis in axes:
+        raise ValueError(
+            f"pooled={pooled} names the group axis, which is never pooled: leave out groups, or "
+            "merge them with Moments.reduce"
+        )
+    return axes
 
 
 def check_axes(name: str, axis: Any, ndim: int) -> Axes:
@@ -159,24 +222,38 @@ def baseline_shape(given: Shape, outputs: Shape) -> Shape:
     return padded
 
 
+def _place_baseline(
+    own: Shape, shape: Shape, axes: Axes, num_groups: int | None
+) -> tuple[str, Axes, Shape]:
+    """As `_place`. Groups take the place of the first sample axis."""
+    results = (() if num_groups is None else (num_groups,)) + without(shape, axes)
+    if _pairs(own, shape):
+        if num_groups not in (None, 1) and own == results:
+            raise ValueError(
+                f"a baseline of shape {own} could hold a value per sample or per group: subtract a "
+                "forecast yourself and pass baseline=0, or use moments(...).decompose(baseline=...)"
+            )
+        return "forecast", (), shape
+    if _broadcasts(own, shape) and all(own[axis] == 1 for axis in axes):
+        return "baseline", (), own  # a mean taken with keepdims
+    placed = list(baseline_shape(own, results))
+    groups = 1 if num_groups is None else placed.pop(0)
+    for axis in sorted(axes):
+        placed.insert(axis, groups if axis == min(axes) else 1)
+    return "baseline", (), tuple(placed)
+
+
 def _place(name: str, x: Array, shape: Shape, axes: Axes) -> tuple[str, Axes, Shape]:
     """An argument's role, the order its axes need if not their own, and its shape beside y_true."""
-    own = tuple(x.shape)
-    paired = own == shape or (len(own) + len(shape) == 3 and (*own, 1)[:2] == (*shape, 1)[:2])
-    if name == "baseline":
-        if paired:
-            return "forecast", (), shape
-        if _broadcasts(own, shape) and all(own[axis] == 1 for axis in axes):
-            return name, (), own  # a mean taken with keepdims
-        outputs = without(shape, axes)
-        placed = list(baseline_shape(own, outputs))
-        for axis in sorted(axes):
-            placed.insert(axis, 1)
-        return name, (), tuple(placed)
-
+    own = shape_of(x)
     role = "numeric_where" if name == "where" and x.dtype != library_of(x).xp.bool else name
-    if paired:
+    if _pairs(own, shape):
         return role, (), shape
+    if (UNKNOWN in own) != (UNKNOWN in shape) and (name == "y_pred" or not _broadcasts(own, shape)):
+        raise ValueError(
+            f"one of y_true and {name} has a length that Dask has yet to compute: call "
+            "compute_chunk_sizes() on it, or filter both in the same way"
+        )
     if name == "y_pred":
         raise ValueError(
             f"y_true has shape {shape} and y_pred {own}: they must be the same, since nothing is "
@@ -193,6 +270,10 @@ def _place(name: str, x: Array, shape: Shape, axes: Axes) -> tuple[str, Axes, Sh
     order = tuple([axes.index(axis) for axis in sorted(axes)])
     placed = [n if axis in axes else 1 for axis, n in enumerate(shape)]
     return role, order if axes != tuple(sorted(axes)) else (), tuple(placed)
+
+
+def _pairs(own: Shape, shape: Shape) -> bool:
+    return own == shape or (len(own) + len(shape) == 3 and (*own, 1)[:2] == (*shape, 1)[:2])
 
 
 def _broadcasts(own: Shape, shape: Shape) -> bool:

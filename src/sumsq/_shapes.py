@@ -2,7 +2,13 @@
 
 import math
 
-from ._types import Axes, Shape
+from ._types import Array, Axes, Shape
+
+UNKNOWN = -1  # a length that Dask has yet to compute
+
+
+def shape_of(x: Array) -> Shape:
+    return tuple([UNKNOWN if isinstance(n, float) else n for n in x.shape])
 
 
 def without(shape: Shape, axes: Axes) -> Shape:

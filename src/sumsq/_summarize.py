@@ -1,15 +1,16 @@
 """The way from operands to results: average, derive, pool, finish. Picks the engine."""
 
 import functools
+import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from ._centring import AddUp, Averager, Averages
-from ._engines import host, standard, tiling
-from ._inputs import Layout, move_to
+from ._engines import host, segments, standard, tiling
+from ._inputs import Call, Layout, move_to
 from ._libraries import NUMPY, Gpu, Library
+from ._reports import Report, as_they_are
 from ._shapes import size_along, without
 from ._statistics import pool
 from ._terms import FVU_TERMS, Terms
@@ -18,25 +19,22 @@ from ._types import Array, Arrays, Shape
 TILE = 2**16  # outputs whose averages are in memory at a time
 
 
-def _as_they_are(library: Library, squares: Arrays) -> Arrays:
-    return squares
+def summarize(call: Call, report: Report) -> Arrays:
+    library, operands, layout, _ = call
+    if library.is_lazy:
+        from . import _dask
 
-
-class Report(NamedTuple):
-    """What a call computes."""
-
-    terms: tuple[str, ...]
-    derive: Callable[[Library, Averages, Any], Arrays]  # for each output, given the baseline
-    finish: Callable[[Library, Arrays], Arrays] = _as_they_are  # after pooling
-
-
-def summarize(library: Library, operands: Arrays, layout: Layout, report: Report) -> Arrays:
+        return _dask.summarize_chunks(call, report)
     views = library.host_views(operands)
+    is_grouped = layout.num_groups is not None
     if views is not None:
-        way = _at_once if views["y_true"].size <= host.SMALL else _on_host
+        is_small = views["y_true"].size <= host.SMALL
+        way = _by_groups if is_grouped else _at_once if is_small else _on_host
         results = NUMPY.run(way, views, layout=layout, report=report)
         return {name: library.from_host(x) for name, x in results.items()}
     operands = move_to(library, operands)
+    if is_grouped:
+        return library.run(_by_groups, operands, layout=layout, report=report)
     if gpu := library.gpu(operands):
         return library.run(_on_gpu, operands, gpu=gpu, layout=layout, report=report)
     return library.run(_at_once, operands, layout=layout, report=report)
@@ -51,9 +49,45 @@ def _compute(
     if "forecast" in arrays:  # the series are taken about it
         baseline = library.full((), 0.0)
     terms = Terms(report.terms, layout.omit_nan)
-    averages = Averager(library, add_up, terms, layout.axes).average(samples)
-    squares = report.derive(library, averages, baseline)
-    return report.finish(library, pool(library, squares, layout.pooled))
+    bins = 0 if layout.num_groups is None else layout.num_groups + 1
+    averages = Averager(library, add_up, terms, layout.axes, bins).average(samples)
+    if bins:
+        averages = _without_strays(library, averages)
+    return report.of(library, averages, baseline, layout.pooled)
+
+
+def _without_strays(library: Library, averages: Averages) -> Averages:
+    """The last bin holds the samples whose label is out of range. None of them may count."""
+    is_clean = averages.weight[-1:, ...] == 0
+    if library.can_look and not library.surely(is_clean):
+        raise ValueError(
+            "groups has a label that is missing, or outside range(num_groups): correct it, or "
+            "leave its samples out with where="
+        )
+
+    def kept(x: Array) -> Array:
+        return library.where(is_clean, x[:-1, ...], math.nan)
+
+    count, weight, pivots, values = averages
+    pivots, values = ({name: kept(x) for name, x in part.items()} for part in (pivots, values))
+    return Averages(kept(count), kept(weight), pivots, values)
+
+
+def _by_groups(library: Library, operands: Arrays, *, layout: Layout, report: Report) -> Arrays:
+    """All samples along the first axis, where the results have the groups."""
+    xp, arrays = library.xp, _line_up(library, operands, layout)
+    outputs = _output_axes(arrays, layout)
+    arrays = {
+        name: xp.reshape(
+            xp.permute_dims(x, layout.axes + outputs),
+            (size_along(x.shape, layout.axes), *without(x.shape, layout.axes)),
+        )
+        for name, x in arrays.items()
+    }
+    pooled = tuple([1 + outputs.index(axis) for axis in layout.pooled])
+    add_up = host.add_up_by_group if library is NUMPY else segments.add_up
+    results = _compute(library, arrays, add_up, layout._replace(axes=(0,), pooled=pooled), report)
+    return {name: library.drop_axes(x, pooled) for name, x in results.items()}
 
 
 def _at_once(library: Library, operands: Arrays, *, layout: Layout, report: Report) -> Arrays:
@@ -118,7 +152,7 @@ def _by_outputs(
         inner = tiling.tile_shape(tile["y_true"].shape, outputs, size)
         if inner == tile["y_true"].shape:
             return compute(tile, report)
-        unfinished = report._replace(finish=_as_they_are)
+        unfinished = report._replace(finish=as_they_are)
         pooled = by_tiles(lambda part: compute(part, unfinished), tile, inner, join=pool_into)
         return report.finish(library, pooled)
 

@@ -26,22 +26,27 @@ _MAX_ROWS = 20
 
 def describe(decomposition: "Decomposition") -> str:
     """One line per quantity for a single output, one line per output for several."""
-    n = decomposition.n
-    if not hasattr(n, "shape") or library_of(n).to_host(n) is None:  # tree.map allows any leaves
+    n, library = decomposition.n, library_of(decomposition.n)
+    # tree.map allows any leaves, and a trace has no values.
+    squares = library.all_to_host(decomposition.squares) if hasattr(n, "shape") else None
+    if squares is None:
         return f"Decomposition(n={n!r}, ...)"
-    to_host = library_of(n).to_host
-    values: dict[str, Any] = {name: to_host(getattr(decomposition, name)) for name in _MEANINGS}
+    on_host = decomposition._replace(squares=squares)
+    values: dict[str, Any] = {name: getattr(on_host, name) for name in _MEANINGS}
     if n.ndim == 0:
         lines = _align([[name, _format(name, value)] for name, value in values.items()])
         return "\n".join(map("  ".join, zip(lines, _MEANINGS.values(), strict=True)))
 
-    labels = decomposition.labels
+    labels = decomposition.labels or {}
+    along: list[Any] = [range(length) for length in values["n"].shape]
+    along[0] = labels.get("groups", along[0])
+    along[-1] = labels.get("columns", along[-1])
     size, half = values["n"].size, _MAX_ROWS // 2
-    rows = [["output", *values]]
+    rows = [["group" if "groups" in labels else "output", *values]]
     for flat in range(size) if size <= _MAX_ROWS else (*range(half), *range(size - half, size)):
         index = np.unravel_index(flat, values["n"].shape)
-        label = labels["columns"][flat] if labels else ",".join(map(str, index))
-        text = str(label) if str(label).isprintable() else repr(label)
+        label = ",".join(str(names[i]) for names, i in zip(along, index, strict=True))
+        text = label if label.isprintable() else repr(label)
         rows.append([text, *(_format(name, value[index]) for name, value in values.items())])
     lines = _align(rows)
     if size > _MAX_ROWS:

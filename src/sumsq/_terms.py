@@ -28,6 +28,11 @@ def is_flag(operand: str) -> bool:
     return operand == "where" or operand.startswith("masked_")
 
 
+def is_centre(operand: str) -> bool:
+    """Whether an operand has a value for each output, and not for each sample."""
+    return operand == "scale" or operand.startswith("pivot_")
+
+
 def product(factors: tuple[Array, ...]) -> Array:
     return factors[0] * factors[1] if len(factors) == 2 else factors[0]
 

@@ -18,4 +18,4 @@ def all_reduce(moments: Moments, axis_name: Hashable) -> Moments:
     # is known to every transformation to give all devices the same value.
     rows = jax.numpy.arange(jax.lax.axis_size(axis_name)).reshape(-1, *[1] * moments.packed.ndim)
     table = jax.numpy.where(rows == jax.lax.axis_index(axis_name), moments.packed, 0)
-    return Moments(jax.lax.psum(table, axis_name)).reduce()
+    return moments._replace(packed=jax.lax.psum(table, axis_name)).reduce()

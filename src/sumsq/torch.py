@@ -20,4 +20,4 @@ def all_reduce(moments: Moments, group: Any = None) -> Moments:
     own = moments.packed.detach().contiguous()
     table = own.new_empty((torch.distributed.get_world_size(group), *own.shape))
     torch.distributed.all_gather(list(table), own, group)
-    return Moments(table).reduce()
+    return moments._replace(packed=table).reduce()

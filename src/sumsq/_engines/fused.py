@@ -4,21 +4,26 @@ The arrays are cut into blocks of samples by outputs, and the blocks are dealt t
 on shapes and strides alone, and each task has sums of its own, so the threads cannot change a bit.
 """
 
+import functools
+import itertools
 import math
+import operator
 import platform
 
 import numpy as np
 from numba.core.registry import cpu_target
 
-from .._libraries.numpy import BFLOAT16
+from .._libraries.numpy import BFLOAT16, NUMPY
 from .._shapes import collapsed
-from .._terms import Terms
+from .._terms import Terms, is_centre
 from .._types import Array, Arrays, Axes, Shape
 from . import simd, threads, tiling
-from .kernel import compile_kernel
+from .kernel import RUN, compile_group_kernel, compile_kernel
 
 TASK = 2**18  # elements
 _BLOCK = 2**12  # elements, which stay in the first cache
+_TABLES = 2**18  # doubles in the tables of all tasks, where there are groups
+_RUNS = 8192  # in one such task
 _MAX_SHUFFLED_STEP = 7  # closer elements are loaded together and shuffled apart
 _HAS_FLOAT16 = (  # without the instruction, LLVM calls a function that may not be there
     platform.machine().lower() in ("arm64", "aarch64")
@@ -27,7 +32,9 @@ _HAS_FLOAT16 = (  # without the instruction, LLVM calls a function that may not 
 
 
 def serves(operands: Arrays) -> bool:
-    return max(operands["y_true"].shape) >= simd.LANES and all(map(_code, operands.values()))
+    shape = operands["y_true"].shape
+    length = shape[0] if "groups" in operands else max(shape)
+    return length >= simd.LANES and all(map(_code, operands.values()))
 
 
 def _code(x: Array) -> str | None:
@@ -113,6 +120,61 @@ def add_up(terms: Terms, operands: Arrays, axes: Axes) -> Arrays:
     threads.map_jobs(run, range(jobs), workers)
     total = np.add.reduce(sums) if chunks > 1 else sums[0]
     return dict(zip(names, total[:, 0], strict=True))
+
+
+def add_up_by_group(terms: Terms, operands: Arrays) -> Arrays:
+    """As `segments.add_up`. Each task has a table with a row of sums for each group.
+
+    To keep the sums short, a sample drawn from each run has its group's row emptied: so a group is
+    emptied in proportion to its size.
+    """
+    samples, *outputs = operands["y_true"].shape
+    bins, columns = len(operands["pivot_y"]), math.prod(outputs)
+    arrays = {
+        name: np.broadcast_to(x, (len(x), *outputs)).reshape(len(x), columns)
+        for name, x in operands.items()
+    }
+    read = [simd.Operand(k, _code(x) or "", _step(x, x.strides[0])) for k, x in arrays.items()]
+    kernel = compile_group_kernel(simd.Variant(terms, tuple(read), along_samples=True))
+    names = simd.group_sums(terms, operands)
+    width = columns * len(names)
+
+    def run(rows: slice) -> Array:
+        part = {name: x if is_centre(name) else x[rows] for name, x in arrays.items()}
+        size = len(part["groups"])
+        drawn = _draws()[: size // RUN]
+        owners = np.minimum(part["groups"][drawn, 0].astype(np.uint64), bins - 1).view(np.int64)
+        table, moved = _aligned_zeros((bins + 1, width)), np.empty((len(owners), width))
+        viewed = (*part.values(), table.reshape(bins + 1, columns, -1))
+        grid = np.array([(x.ctypes.data, *x.strides[:2]) for x in viewed], np.int64).T.copy()
+        kernel(grid, size, columns, table, owners, moved)
+        owners, index = np.unique(owners, return_inverse=True)
+        table[owners] += NUMPY.sum_by_index(moved, index, len(owners))
+        return table
+
+    # A task must outweigh its table, and few tables may be in memory at a time.
+    worthwhile = samples // max(4 * bins, TASK // columns, simd.LANES)
+    at_a_time = 2 ** min(max(1, (_TABLES // (bins * width)).bit_length() - 1), 4)
+    tasks = max(min(worthwhile, at_a_time), math.ceil(samples / (RUN * _RUNS)))
+    parts = [slice(samples * k // tasks, samples * (k + 1) // tasks) for k in range(tasks)]
+    tables = itertools.chain.from_iterable(
+        threads.map_jobs(run, parts[k : k + at_a_time], threads.count())
+        for k in range(0, tasks, at_a_time)
+    )
+    total = functools.reduce(operator.iadd, tables)[:bins].reshape(bins, *outputs, -1)
+    return {name: total[..., k] for k, name in enumerate(names) if name}
+
+
+@functools.cache
+def _draws() -> Array:
+    return RUN * np.arange(_RUNS) + np.random.RandomState(0).randint(RUN, size=_RUNS)
+
+
+def _aligned_zeros(shape: Shape) -> Array:
+    """Starting at a cache line, so that no vector of sums straddles two."""
+    memory = np.zeros(math.prod(shape) + 8)
+    start = -memory.ctypes.data % 64 // 8
+    return memory[start : start - 8].reshape(shape)
 
 
 def _innermost_long(shape: Shape, axes: Axes) -> int:

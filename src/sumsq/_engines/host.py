@@ -9,7 +9,7 @@ from types import ModuleType
 from .._libraries import Library
 from .._terms import Terms
 from .._types import Arrays, Axes
-from . import blocks, standard, tiling
+from . import blocks, segments, standard, tiling
 
 SMALL = 4096  # elements, up to which NumPy arrays are not worth cutting into blocks
 FUSED_FROM = 2**16  # elements
@@ -50,3 +50,13 @@ def add_up(library: Library, terms: Terms, operands: Arrays, axes: Axes) -> Arra
     shape = operands["y_true"].shape
     piece = tiling.tile_shape(shape, range(len(shape)), PIECE)
     return tiling.by_tiles(add_up_piece, operands, piece, axes)
+
+
+def add_up_by_group(library: Library, terms: Terms, operands: Arrays, axes: Axes) -> Arrays:
+    """As `segments.add_up`."""
+    tiling.keep_temporaries_on_heap()
+    fused = operands["y_true"].size >= max(1, FUSED_FROM) and fused_engine()
+    if fused and fused.serves(operands):
+        sums: Arrays = fused.add_up_by_group(terms, operands)
+        return sums
+    return segments.add_up(library, terms, operands, axes)

@@ -1,4 +1,4 @@
-"""The Numba kernel of the fused engine: the loops around the strips of `simd`."""
+"""The Numba kernels of the fused engine: the loops around the vector code of `simd`."""
 
 import contextlib
 import functools
@@ -20,30 +20,58 @@ from .host import compiling
 # The columns of a grid, which has a row per axis. A stride for each address follows them.
 IS_SAMPLE, LENGTH, BLOCK, STRIDES = range(4)
 
+RUN = 1024  # samples
+
 _SOURCES = b"".join(Path(module.__file__ or "").read_bytes() for module in (_terms, simd))
 _variants: dict[str, simd.Variant] = {}
+
+
+def _emitter(emit: Any, key: Any) -> Any:
+    """The body of an intrinsic that calls `emit` for the variant that `key` names."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        lists = [cgutils.unpack_tuple(builder, x) for x in arguments[1:]]
+        emit(builder, _variants[key.literal_value], *lists)
+
+    return generate
 
 
 @intrinsic(prefer_literal=True)  # type: ignore[untyped-decorator]
 def _strip(
     context: Any, key: Any, at: Any, down: Any, across: Any, start: Any, fetch: Any, counts: Any
 ) -> Any:
-    """`simd.emit_strip`, for the variant that `key` names."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        lists = [cgutils.unpack_tuple(builder, x) for x in arguments[1:]]
-        simd.emit_strip(builder, _variants[key.literal_value], *lists)
-
     pair, triple = types.UniTuple(types.int64, 2), types.UniTuple(types.int64, 3)
-    return types.void(key, at, down, across, pair, pair, triple), generate
+    return types.void(key, at, down, across, pair, pair, triple), _emitter(simd.emit_strip, key)
+
+
+@intrinsic(prefer_literal=True)  # type: ignore[untyped-decorator]
+def _scatter(
+    context: Any, key: Any, at: Any, down: Any, across: Any, start: Any, limits: Any
+) -> Any:
+    pair = types.UniTuple(types.int64, 2)
+    return types.void(key, at, down, across, pair, pair), _emitter(simd.emit_scatter, key)
+
+
+def _register(variant: simd.Variant) -> str:
+    key = hashlib.sha256(repr(variant).encode() + _SOURCES).hexdigest()[:16]
+    _variants[key] = variant
+    return key
+
+
+def _compile(kernel: Any, key: str, signature: str) -> Any:
+    # Numba's cache knows a function by its name and its file alone, so the name holds the rest.
+    kernel.__qualname__ = f"{kernel.__name__}_{key}"
+    with compiling:
+        compiled = numba.njit(nogil=True, error_model="numpy")(kernel)
+        with contextlib.suppress(RuntimeError):  # no folder is writable: compile in each process
+            compiled.enable_caching()
+        compiled.compile(signature)
+    return compiled
 
 
 @functools.cache
 def compile_kernel(variant: simd.Variant) -> Any:
-    # Numba's cache knows a function by its name and its file alone, so the name holds the rest.
-    recipe = repr(variant).encode() + _SOURCES
-    key = hashlib.sha256(recipe).hexdigest()[:16]
-    _variants[key] = variant
+    key = _register(variant)
     width, lanes, along_samples = len(variant.operands) + 1, simd.LANES, variant.along_samples
 
     def kernel(grid: Array, addresses: Array, plan: Any, first: int, last: int) -> None:
@@ -100,10 +128,36 @@ def compile_kernel(variant: simd.Variant) -> Any:
                             while fetch_column >= columns:
                                 fetch_row, fetch_column = fetch_row + 1, fetch_column - columns
 
-    kernel.__qualname__ = f"kernel_{key}"
-    with compiling:
-        compiled = numba.njit(nogil=True, error_model="numpy")(kernel)
-        with contextlib.suppress(RuntimeError):  # no folder is writable: compile in each process
-            compiled.enable_caching()
-        compiled.compile("void(i8[:, ::1], i8[::1], UniTuple(i8, 9), i8, i8)")
-    return compiled
+    return _compile(kernel, key, "void(i8[:, ::1], i8[::1], UniTuple(i8, 9), i8, i8)")
+
+
+@functools.cache
+def compile_group_kernel(variant: simd.Variant) -> Any:
+    key, width, lanes = _register(variant), len(variant.operands) + 1, simd.LANES
+
+    def group_kernel(
+        grid: Array, samples: int, outputs: int, table: Array, owners: Array, moved: Array
+    ) -> None:
+        """Add the samples to `table`. After each run of them, move one owner's row to `moved`.
+
+        `grid` has three rows: the addresses, the strides down, and the strides across.
+        """
+        at, down = to_fixed_tuple(grid[0], width), to_fixed_tuple(grid[1], width)
+        across, last = to_fixed_tuple(grid[2], width), len(table) - 2
+        for run, owner in enumerate(owners):
+            rows = range(run * RUN, (run + 1) * RUN, lanes)
+            if outputs == 1:
+                for row in rows:
+                    _scatter(key, at, down, across, (row, 0), (last, 0))
+            else:
+                for row in rows:
+                    for column in range(outputs):
+                        _scatter(key, at, down, across, (row, column), (last, 0))
+            for k in range(table.shape[1]):
+                moved[run, k], table[owner, k] = table[owner, k], 0
+        for row in range(len(owners) * RUN, samples, lanes):
+            start = min(row, samples - lanes)  # a last, partial vector overlaps the one before it
+            for column in range(outputs):
+                _scatter(key, at, down, across, (start, column), (last, row - start))
+
+    return _compile(group_kernel, key, "void(i8[:, ::1], i8, i8, f8[:, ::1], i8[::1], f8[:, ::1])")

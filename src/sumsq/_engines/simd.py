@@ -1,15 +1,16 @@
-"""The innermost loop of the fused engine, as explicit SIMD.
+"""The innermost loops of the fused engine, as explicit SIMD.
 
 `Terms.factors` is called on symbols that emit LLVM instructions. Unlike a loop left to the
 auto-vectoriser, this needs no licence to reorder arithmetic, and reads float16 and bfloat16.
 """
 
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba.core import cgutils
 
-from .._terms import Terms, is_flag
+from .._terms import Terms, is_centre, is_flag, product
 
 _DOUBLE, _INT32, _INT64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
 _FLOATS = {"f4": ir.FloatType(), "f8": _DOUBLE, "f2": ir.HalfType()}
@@ -110,7 +111,7 @@ def emit_strip(
         return Vector(builder, _widen(builder, operand, raw))
 
     names = [operand.name for operand in variant.operands]
-    per_output = {k: load(i, addresses[i]) for i, k in enumerate(names) if _is_per_output(k)}
+    per_output = {k: load(i, addresses[i]) for i, k in enumerate(names) if is_centre(k)}
     totals = {k: cgutils.alloca_once_value(builder, zeros) for k in variant.terms.summed(names)}
     with cgutils.for_range(builder, vectors) as loop:
         sample = dict(per_output)
@@ -133,31 +134,91 @@ def emit_strip(
         while variant.along_samples and (half := total.type.count // 2):
             halves = [_shuffle(builder, total, range(i, i + half)) for i in (0, half)]
             total = builder.fadd(*halves)
-        address = builder.add(addresses[-1], builder.mul(sum_stride, _INT64(place)))
-        pointer = builder.inttoptr(address, total.type.as_pointer())
-        builder.store(builder.fadd(builder.load(pointer, align=1), total), pointer, align=1)
+        _add_to(builder, builder.add(addresses[-1], builder.mul(sum_stride, _INT64(place))), total)
 
 
-def _is_per_output(name: str) -> bool:
-    return name == "scale" or name.startswith("pivot_")
+def group_sums(terms: Terms, operands: Collection[str]) -> list[str]:
+    """What `emit_scatter` stores for each group and output. Blanks round it up to whole vectors."""
+    names = ["weight"] * terms.all_count_once(operands) + terms.summed(operands)
+    return names + [""] * (-len(names) % 4)
+
+
+def emit_scatter(
+    builder: Any,
+    variant: Variant,
+    corners: list[Any],
+    down: list[Any],
+    across: list[Any],
+    start: list[Any],
+    limits: list[Any],
+) -> None:
+    """Add the terms of one vector of samples of one output, each to the sums of its group.
+
+    The lists are as for `emit_strip`, but pivots and sums go down by group. `limits` are the bin
+    for labels out of range, and the leading lanes that go to the bin after it, as covered already.
+    """
+    (row, column), (last, repeated) = start, limits
+    names = [operand.name for operand in variant.operands]
+
+    def locate(place: int, row: Any) -> Any:
+        offset = builder.add(builder.mul(row, down[place]), builder.mul(column, across[place]))
+        return builder.add(corners[place], offset)
+
+    place, groups = names.index("groups"), []
+    dtype = variant.operands[place].dtype
+    for lane in range(LANES):
+        address = locate(place, builder.add(row, _INT64(lane)))
+        label = _read(builder, address, ir.IntType(8 * int(dtype[1])))
+        label = (builder.sext if dtype[0] == "i" else builder.zext)(label, _INT64)
+        groups.append(builder.select(builder.icmp_unsigned("<", label, last), label, last))
+
+    sample = {}
+    for place, operand in enumerate(variant.operands):
+        if is_centre(operand.name):
+            raw = _gather(builder, [locate(place, group) for group in groups], _DOUBLE)
+        else:
+            _prefetch(builder, variant, place, locate(place, row), _INT64(32))
+            raw = _load(builder, operand, locate(place, row), down[place])
+        sample[operand.name] = Vector(builder, _widen(builder, operand, raw))
+
+    terms = {"weight": _splat(_DOUBLE, 1.0), "": _splat(_DOUBLE, 0.0)}
+    terms |= {k: product(term).value for k, term in variant.terms.factors(sample, Vector.select)}
+    stored = [terms[name] for name in group_sums(variant.terms, names)]
+    for first in range(0, len(stored), 4):
+        a, b, c, d = stored[first : first + 4]
+        pairs = [_shuffle(builder, x, range(2 * LANES), y) for x, y in ((a, b), (c, d))]
+        for lane, group in enumerate(groups):
+            is_new = builder.icmp_signed(">=", _INT64(lane), repeated)
+            sums = locate(-1, builder.select(is_new, group, builder.add(last, _INT64(1))))
+            transposed = _shuffle(builder, pairs[0], range(lane, 4 * LANES, LANES), pairs[1])
+            _add_to(builder, builder.add(sums, _INT64(8 * first)), transposed)
+
+
+def _add_to(builder: Any, address: Any, vector: Any) -> None:
+    pointer = builder.inttoptr(address, vector.type.as_pointer())
+    builder.store(builder.fadd(builder.load(pointer, align=1), vector), pointer, align=1)
+
+
+def _read(builder: Any, address: Any, kind: Any) -> Any:
+    return builder.load(builder.inttoptr(address, kind.as_pointer()), align=1)
+
+
+def _gather(builder: Any, addresses: list[Any], element: Any) -> Any:
+    vector = ir.Constant(ir.VectorType(element, LANES), ir.Undefined)
+    for lane, address in enumerate(addresses):
+        vector = builder.insert_element(vector, _read(builder, address, element), _INT32(lane))
+    return vector
 
 
 def _load(builder: Any, operand: Operand, address: Any, lane_stride: Any) -> Any:
     element = _FLOATS.get(operand.dtype) or ir.IntType(8 * int(operand.dtype[1]))
-
-    def read(at: Any, kind: Any) -> Any:
-        return builder.load(builder.inttoptr(at, kind.as_pointer()), align=1)
-
     if operand.step == 0:
-        return _broadcast(builder, read(address, element))
+        return _broadcast(builder, _read(builder, address, element))
     if operand.step == ANY_STEP:
-        vector = ir.Constant(ir.VectorType(element, LANES), ir.Undefined)
-        for lane in range(LANES):
-            at = builder.add(address, builder.mul(lane_stride, _INT64(lane)))
-            vector = builder.insert_element(vector, read(at, element), _INT32(lane))
-        return vector
+        offsets = [builder.mul(lane_stride, _INT64(lane)) for lane in range(LANES)]
+        return _gather(builder, [builder.add(address, offset) for offset in offsets], element)
     span = (LANES - 1) * operand.step + 1
-    covering = read(address, ir.VectorType(element, span))
+    covering = _read(builder, address, ir.VectorType(element, span))
     return _shuffle(builder, covering, range(0, span, operand.step))
 
 
@@ -192,9 +253,9 @@ def _splat(element: Any, value: float) -> Any:
     return ir.Constant(ir.VectorType(element, LANES), [value] * LANES)
 
 
-def _shuffle(builder: Any, vector: Any, picks: Any) -> Any:
+def _shuffle(builder: Any, vector: Any, picks: Any, second: Any = None) -> Any:
     indices = ir.Constant(ir.VectorType(_INT32, len(picks)), list(picks))
-    return builder.shuffle_vector(vector, vector, indices)
+    return builder.shuffle_vector(vector, vector if second is None else second, indices)
 
 
 def _broadcast(builder: Any, scalar: Any) -> Any:

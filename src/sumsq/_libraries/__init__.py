@@ -29,6 +29,10 @@ def library_of(x: Array) -> Library:
         from .cupy import CuPy
 
         return CuPy.on(x.device)
+    if (dask := sys.modules.get("dask.array")) and isinstance(x, dask.Array):
+        from .dask import DASK
+
+        return DASK
     if not array_api_compat.is_array_api_obj(x):
         return NUMPY
     xp, device = array_api_compat.array_namespace(x), array_api_compat.device(x)

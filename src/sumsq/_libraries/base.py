@@ -25,6 +25,7 @@ class Library:
 
     # Whether values may steer Python code. Elsewhere that would stall a device or break a trace.
     can_look: ClassVar[bool] = False
+    is_lazy: ClassVar[bool] = False
 
     @property
     def name(self) -> str:
@@ -34,6 +35,10 @@ class Library:
     @property
     def is_double(self) -> bool:
         return bool(self.dtype != self.xp.float32)
+
+    @property
+    def index_dtype(self) -> Any:
+        return self.xp.int64 if self.is_double else self.xp.int32
 
     @property
     def smallest(self) -> float:
@@ -46,6 +51,11 @@ class Library:
         return 4096 if self.is_double else 64
 
     @property
+    def chunk(self) -> float:
+        """How many elements one operation should take, so that its temporaries stay small."""
+        return 2**25  # on a GPU, it must also outlast its launch
+
+    @property
     def may_be_sharded(self) -> bool:
         """Whether a slice of the samples might have to travel between devices."""
         return False
@@ -54,6 +64,20 @@ class Library:
         """`function(self, *arrays, **static)`, as one computation and without warnings."""
         with np.errstate(all="ignore"):
             return function(self, *arrays, **static)
+
+    def by_outputs(
+        self,
+        function: Callable[..., Result],
+        ndim: int,
+        dropped: Axes,
+        *arrays: Array,
+        **static: Any,
+    ) -> Result:
+        """`run`, for a function that treats each output by itself, except along the `dropped` axes.
+
+        The first `ndim` axes of every array are the outputs.
+        """
+        return self.run(function, *arrays, **static)
 
     def host_views(self, arrays: Arrays) -> Arrays | None:
         """The arrays as NumPy views, if nothing is lost by reading them that way."""
@@ -68,7 +92,7 @@ class Library:
         return _containers.read(arguments)
 
     def from_host(self, x: Array) -> Array:
-        """A NumPy array of booleans or of the working float, as an array of this library."""
+        """A NumPy array of booleans, int32 or the working float, as an array of this library."""
         if x.ndim == 0:  # a fill needs no copy to the device, which would wait for it
             return self.full((), float(x))
         return self.xp.asarray(x, device=self.device)
@@ -76,6 +100,10 @@ class Library:
     def to_host(self, x: Array) -> Array | None:
         """The values as a NumPy array, or None where there are none yet, as in a trace."""
         return np.from_dlpack(x) if hasattr(x, "__dlpack__") else np.asarray(x)
+
+    def all_to_host(self, arrays: Arrays) -> Arrays | None:
+        found = {name: self.to_host(x) for name, x in arrays.items()}
+        return None if any(x is None for x in found.values()) else found
 
     def put_beside(self, new: Array, x: Array) -> Array:
         """A new array of this library, on the device of `x`."""
@@ -96,6 +124,9 @@ class Library:
 
     def is_real(self, x: Array) -> bool:
         return not self.xp.isdtype(x.dtype, "complex floating")
+
+    def is_integral(self, x: Array) -> bool:
+        return bool(self.xp.isdtype(x.dtype, ("integral", "bool")))
 
     def cast(self, x: Array) -> Array:
         return self.xp.astype(x, self.dtype, copy=False)
@@ -126,6 +157,9 @@ class Library:
         """`add_up(operands)`, perhaps as the total over chunks of the samples."""
         return add_up(operands)
 
+    def split(self, x: Array, rows: int) -> list[Array]:
+        return [x[at : min(at + rows, x.shape[0]), ...] for at in range(0, x.shape[0], rows)]
+
     def constant(self, x: Array) -> Array:
         """`x` without a gradient."""
         return x
@@ -147,3 +181,25 @@ class Library:
         return {
             name: self.xp.sum(product(term), axis=axis, keepdims=True) for name, term in factors
         }
+
+    def take_rows(self, x: Array, index: Array) -> Array:
+        """`x[index]`, for indices that are in range and not negative."""
+        return self.xp.take(x, index, axis=0)
+
+    def sum_by_index(self, x: Array, index: Array, size: int) -> Array:
+        """`size` rows, each the sum of the rows of `x` that have its index.
+
+        The standard cannot write at indices, so this sorts and scans.
+        """
+        xp, column = self.xp, (-1,) + (1,) * (x.ndim - 1)
+        order, wanted = xp.argsort(index), xp.arange(size, dtype=index.dtype, device=self.device)
+        zeros = xp.zeros((1, *x.shape[1:]), dtype=x.dtype, device=self.device)
+        index = xp.concat([wanted[:1] - 1, self.take_rows(index, order)])
+        x, shift = xp.concat([zeros, self.take_rows(x, order)]), 1
+        while shift < index.shape[0]:
+            same = xp.reshape(index[shift:] == index[:-shift], column)
+            earlier = xp.where(same, x[:-shift, ...], zeros)
+            x, shift = xp.concat([x[:shift, ...], x[shift:, ...] + earlier]), 2 * shift
+        last = xp.searchsorted(index, wanted, side="right") - 1
+        is_present = xp.reshape(self.take_rows(index, last) == wanted, column)
+        return xp.where(is_present, self.take_rows(x, last), zeros)

@@ -37,6 +37,11 @@ class CuPy(Library):
     def is_real(self, x: Array) -> bool:
         return bool(x.dtype.kind != "c")
 
+    def sum_by_index(self, x: Array, index: Array, size: int) -> Array:
+        sums = cupy.zeros((size, *x.shape[1:]), x.dtype)
+        cupy.add.at(sums, index, x)
+        return sums
+
 
 class _CuPyGpu:
     """Inside `CuPy.run`, the caller's device and stream are the current ones."""

@@ -32,6 +32,10 @@ class Jax(Library):
         return math.inf
 
     @property
+    def chunk(self) -> float:
+        return math.inf
+
+    @property
     def may_be_sharded(self) -> bool:
         return bool(jax.device_count() > 1)
 
@@ -63,6 +67,12 @@ class Jax(Library):
 
     def divide(self, numerator: Array, denominator: Array) -> Array:
         return _divide(numerator, denominator)
+
+    def take_rows(self, x: Array, index: Array) -> Array:
+        return x.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+    def sum_by_index(self, x: Array, index: Array, size: int) -> Array:
+        return jax.ops.segment_sum(x, index, size, mode="promise_in_bounds")
 
 
 class _OneCpu(Jax):

@@ -1,5 +1,6 @@
 """NumPy, the one library whose values can be looked at for free."""
 
+import math
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,6 +16,10 @@ BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
 class NumPy(Library):
     can_look: ClassVar[bool] = True
 
+    @property
+    def chunk(self) -> float:
+        return 2**15
+
     def host_views(self, arrays: Arrays) -> Arrays:
         return arrays
 
@@ -29,6 +34,9 @@ class NumPy(Library):
 
     def drop_axes(self, x: Array, axes: Axes) -> Array:
         return x.squeeze(axes)[()]
+
+    def is_integral(self, x: Array) -> bool:
+        return x.dtype.kind in "biu" or x.size == 0  # an empty list becomes floats
 
     def cast(self, x: Array) -> Array:
         if x.dtype == BFLOAT16:
@@ -55,6 +63,14 @@ class NumPy(Library):
         # The ufuncs themselves: np.sum's wrapper takes longer than a small sum does.
         ufuncs: dict[int, Any] = {1: np.add.reduce, 2: np.vecdot}
         return {name: ufuncs[len(term)](*term, axis=axis, keepdims=True) for name, term in factors}
+
+    def sum_by_index(self, x: Array, index: Array, size: int) -> Array:
+        width = math.prod(x.shape[1:])
+        if width != 1:  # ufunc.at is fast along one axis only
+            index = (index[:, None] * width + np.arange(width)).ravel()
+        sums = np.zeros(size * width, x.dtype)
+        np.add.at(sums, index, x.ravel())
+        return sums.reshape(size, *x.shape[1:])
 
 
 NUMPY = NumPy(np, None, np.float64)

@@ -16,7 +16,6 @@ from .gpu import Gpu
 from .numpy import BFLOAT16
 
 CHUNK = 2**18  # elements on CPU, whose temporaries stay in cache
-GPU_CHUNK = 2**25  # and elsewhere, where each operation must outlast its launch
 
 
 class Torch(Library):
@@ -28,6 +27,12 @@ class Torch(Library):
     @property
     def block(self) -> float:
         return math.inf  # torch.sum adds in a tree along any axis
+
+    @property
+    def chunk(self) -> float:
+        if torch.compiler.is_compiling():
+            return math.inf
+        return CHUNK if self.device.type == "cpu" else 2**25
 
     def run(self, function: Callable[..., Result], *arrays: Any, **static: Any) -> Result:
         return function(self, *arrays, **static)
@@ -47,11 +52,11 @@ class Torch(Library):
         return TorchGpu(self.device) if is_plain and _has_cupy(self.device) else None
 
     def in_chunks(self, add_up: Callable[[Arrays], Arrays], operands: Arrays, axes: Axes) -> Arrays:
-        y, chunk = operands["y_true"], CHUNK if self.device.type == "cpu" else GPU_CHUNK
-        if torch.compiler.is_compiling() or y.numel() <= 2 * chunk:
+        y = operands["y_true"]
+        if self.chunk == math.inf or y.numel() <= 2 * self.chunk:
             return add_up(operands)
         axis = max(axes, key=lambda a: y.shape[a])
-        step = max(64, chunk * y.shape[axis] // y.numel())
+        step = max(64, int(self.chunk) * y.shape[axis] // y.numel())
         # Unlike slices, the parts of a split share one gradient array.
         split = {k: x.split(step, axis) for k, x in operands.items() if x.shape[axis] > step}
         parts = [
@@ -60,12 +65,17 @@ class Torch(Library):
         ]
         return {name: torch.stack([part[name] for part in parts]).sum(0) for name in parts[0]}
 
+    def split(self, x: Array, rows: int) -> list[Array]:
+        return list(x.split(rows))
+
     def read_host(self, arguments: Arrays) -> Arrays:
         if not torch.compiler.is_compiling():
             return super().read_host(arguments)
         # The compiler cannot follow NumPy's dtypes.
         return {
-            name: torch.as_tensor(data, dtype=self.dtype, device=self.device)
+            name: torch.as_tensor(data, dtype=None if name == "groups" else self.dtype).to(
+                self.device
+            )
             for name, data in arguments.items()
         }
 
@@ -82,6 +92,12 @@ class Torch(Library):
 
     def constant(self, x: Array) -> Array:
         return x.detach()
+
+    def take_rows(self, x: Array, index: Array) -> Array:
+        return x.index_select(0, index)
+
+    def sum_by_index(self, x: Array, index: Array, size: int) -> Array:
+        return x.new_zeros((size, *x.shape[1:])).index_add(0, index, x)
 
 
 @dataclass

@@ -1,0 +1,92 @@
+"""Labels of any kind on the host, as integer codes in sorted order."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from . import _containers
+from ._engines import threads
+from ._libraries import NUMPY, library_of
+from ._types import Array
+
+_MISSING = -1  # out of range, so that it is an error unless its sample is left out
+_PART = 2**17  # labels, which stay in cache
+
+
+def factorize(name: str, data: Any) -> tuple[Array, tuple[Any, ...]]:
+    """A code for each label, and the labels that the codes stand for."""
+    if library_of(data) is not NUMPY:
+        raise ValueError(
+            f"{name} is in {library_of(data).name}, where its labels are not read: pass "
+            f"num_{name} with integers in range(num_{name}), or pass the labels as host data"
+        )
+    if (mask := _containers.mask_of(data)) is not None:
+        codes = np.full(mask.shape, _MISSING)
+        codes[~mask], labels = factorize(name, np.asarray(data)[~mask])
+        return np.ma.array(codes, mask=mask), labels
+    is_plain = isinstance(getattr(data, "dtype", None), np.dtype) and data.dtype.kind in "iu"
+    if hasattr(data, "factorize") and not is_plain:  # pandas knows the order of its categories
+        codes, found = sys.modules["pandas"].factorize(data, sort=True)
+        return codes, tuple(found.tolist())
+    if hasattr(data, "drop_nulls") and hasattr(data, "rank") and not data.dtype.is_numeric():
+        found = data.unique().drop_nulls().sort()  # polars
+        codes = data.replace_strict(found, np.arange(len(found)), default=_MISSING)
+        return codes.to_numpy(), tuple(found)
+
+    x = np.asarray(data)
+    if x.dtype.kind in "US" and isinstance(data, (list, tuple)):
+        x = np.asarray(data, object)  # or 1 would become "1", and NaN "nan"
+    way = _objects if x.dtype.kind == "O" else _integers if x.dtype.kind in "biu" else _sortable
+    try:
+        codes, found = way(x.ravel())
+    except TypeError as error:
+        raise TypeError(f"{name} must hold labels of one sortable kind: {error}") from error
+    return codes.reshape(x.shape), tuple(found if found.dtype.kind in "mM" else found.tolist())
+
+
+def _sortable(x: Array) -> tuple[Array, Array]:
+    found = np.unique(x)
+    found = found[found == found]  # without NaN and NaT, which sort last: out of range
+    return np.searchsorted(found, x), found
+
+
+def _objects(x: Array) -> tuple[Array, Array]:
+    distinct = dict.fromkeys(x, _MISSING)
+    found = sorted(k for k in distinct if not _is_missing(k))
+    distinct.update(zip(found, range(len(found)), strict=True))
+    codes = np.fromiter(map(distinct.__getitem__, x), np.intp, len(x))
+    return codes, np.fromiter(found, object, len(found))
+
+
+def _is_missing(label: Any) -> bool:
+    is_itself = label == label  # pandas' NA gives NA
+    return label is None or not (isinstance(is_itself, (bool, np.bool_)) and is_itself)
+
+
+def _integers(x: Array) -> tuple[Array, Array]:
+    """By table, in linear time, unless the labels lie far apart."""
+    if x.dtype == bool or not len(x):
+        return _sortable(x)
+    parts = [x[start : start + _PART] for start in range(0, len(x), _PART)]
+    ranges = threads.map_jobs(lambda part: (part.min(), part.max()), parts, threads.count())
+    lows, highs = zip(*ranges, strict=True)
+    low, span = min(lows), int(max(highs)) - int(min(lows)) + 1
+    if span > 4 * len(x) + _PART or max(highs) >= 2**63:
+        found, codes = np.unique(x, return_inverse=True)
+        return codes, found
+
+    def offsets(part: Array) -> Array:
+        return np.subtract(part, low, dtype=np.intp) if low else part
+
+    is_present = np.zeros(span, bool)
+    for part in parts:
+        is_present[offsets(part)] = True
+        if span < 16 * _PART and is_present.all():
+            break
+    found = np.flatnonzero(is_present)
+    if low == 0 and len(found) == span:
+        return x, found
+    table = (np.cumsum(is_present) - 1).astype(np.min_scalar_type(span))
+    coded = threads.map_jobs(lambda part: table.take(offsets(part)), parts, threads.count())
+    return np.concatenate(coded), found + int(low)

@@ -1,0 +1,22 @@
+"""What the Flax and torchmetrics metrics share: a state with only the moments that FVU needs."""
+
+from typing import Any
+
+from . import _reports
+from ._inputs import prepare
+from ._moments import Moments
+from ._summarize import summarize
+from ._types import Array, Axis, Pooled
+
+
+def state_of(y_true: Any, y_pred: Any, axis: Axis, mask: Any, weights: Any) -> Array:
+    call = prepare(y_true, y_pred, axis, weights, mask, "propagate")
+    return summarize(call, _reports.FVU_MOMENTS)["packed"]
+
+
+def merged(state: Array, other: Array) -> Array:
+    return Moments(state).merge(Moments(other)).packed
+
+
+def fvu(state: Array, baseline: Any, pooled: Pooled) -> Array:
+    return Moments(state).decompose(baseline=baseline, pooled=pooled).fvu

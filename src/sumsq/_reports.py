@@ -1,0 +1,58 @@
+"""What each call computes from the averages of its samples."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from . import _state
+from ._centring import Averages
+from ._libraries import Library
+from ._statistics import all_squares, fvu_squares, pool, ratio
+from ._terms import ALL_TERMS, FVU_TERMS
+from ._types import Array, Arrays, Axes
+
+
+def as_they_are(library: Library, squares: Arrays) -> Arrays:
+    return squares
+
+
+class Report(NamedTuple):
+    terms: tuple[str, ...]
+    derive: Callable[[Library, Averages, Any], Arrays]  # for each output, given the baseline
+    finish: Callable[[Library, Arrays], Arrays] = as_they_are  # after pooling
+
+    def of(self, library: Library, averages: Averages, baseline: Array, pooled: Axes) -> Arrays:
+        """The results, with length 1 along the pooled axes."""
+        squares = self.derive(library, averages, baseline)
+        return self.finish(library, pool(library, squares, pooled))
+
+
+def _fvu(library: Library, squares: Arrays) -> Arrays:
+    return {"fvu": ratio(library, squares["residual"], squares["total"])}
+
+
+def _r2(library: Library, squares: Arrays) -> Arrays:
+    return {"r2": 1 - _fvu(library, squares)["fvu"]}
+
+
+MOMENTS = Report(ALL_TERMS, _state.pack)
+FVU_MOMENTS = Report(FVU_TERMS, _state.pack)
+DECOMPOSITION = Report(ALL_TERMS, all_squares)
+FVU = Report(FVU_TERMS, fvu_squares, _fvu)
+R2 = Report(FVU_TERMS, fvu_squares, _r2)
+
+
+def from_state(
+    library: Library, packed: Array, *baseline: Array, pooled: Axes, report: Report
+) -> Arrays:
+    """The report on a state's samples. A baseline has as many axes as the outputs."""
+    return library.by_outputs(
+        _from_state, packed.ndim - 2, pooled, packed, *baseline, pooled=pooled, report=report
+    )
+
+
+def _from_state(
+    library: Library, packed: Array, baseline: Array = None, *, pooled: Axes, report: Report
+) -> Arrays:
+    constant = None if baseline is None else library.cast(baseline)
+    results = report.of(library, _state.unpack(library, packed), constant, pooled)
+    return {name: library.drop_axes(x, pooled) for name, x in results.items()}
