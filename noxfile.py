@@ -43,3 +43,9 @@ def minimal(session: nox.Session) -> None:
     lowest = [requirement.replace(">=", "==") for requirement in PROJECT["dependencies"]]
     session.install(".", *lowest, "pytest", "hypothesis")
     session.run("pytest", "--backend=numpy", *session.posargs)
+
+
+@nox.session(venv_backend="none", default=False)
+def language_model(session: nox.Session) -> None:
+    """Run the example that downloads a model. It needs the `language-model` extra."""
+    session.run(sys.executable, "-m", "pytest", "tests/language_model_example.py")

@@ -1,5 +1,6 @@
-"""What the CPU and GPU benchmarks share."""
+"""What the benchmarks share."""
 
+import argparse
 import time
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -25,6 +26,20 @@ def print_table(title: str, rows: Iterable[Row]) -> None:
         if number == 0:
             print("| " + " | ".join(row) + " |\n" + "|---" * len(row) + "|")
         print("| " + " | ".join(row.values()) + " |", flush=True)
+
+
+def print_chosen(description: str, *tables: Callable[[], Iterable[Row]]) -> None:
+    """The tables that the command line names, or all."""
+    named = {table.__name__: table for table in tables}
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"some of: {', '.join(named)}")
+    chosen = parser.parse_args().tables or list(named)
+    if unknown := set(chosen) - set(named):
+        parser.error(f"there is no table {unknown.pop()}")
+    for name in chosen:
+        print_table(name, named[name]())
 
 
 def plain_formula(xp: Any, y: Any, pred: Any, weights: Any = None, where: Any = None) -> Any:

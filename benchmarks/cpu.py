@@ -5,7 +5,6 @@
 A ratio above 1 means that sumsq is faster, except under "over", where it is our time over theirs.
 """
 
-import argparse
 import functools
 import itertools
 import subprocess
@@ -19,7 +18,7 @@ import cpu_peers as peers
 import jax
 import numpy as np
 import torch
-from common import Row, plain_formula, print_table, seconds
+from common import Row, plain_formula, print_chosen, seconds
 
 import sumsq
 from sumsq._engines import host
@@ -102,7 +101,7 @@ def beside_scikit_learn(shapes: list[tuple[Shape, str]]) -> Iterator[Row]:
 
 
 def numpy_alone() -> Iterator[Row]:
-    with mock.patch.object(host, "fused_engine", lambda: None):
+    with mock.patch.object(host, "numba_engine", lambda name: None):
         yield from beside_scikit_learn(SHAPES)
 
 
@@ -140,20 +139,5 @@ def start_up() -> Iterator[Row]:
         }
 
 
-TABLES = {table.__name__: table for table in (fused, large, numpy_alone, small, jit, start_up)}
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"some of: {', '.join(TABLES)}")
-    chosen = parser.parse_args().tables or list(TABLES)
-    if unknown := set(chosen) - set(TABLES):
-        parser.error(f"there is no table {unknown.pop()}")
-    for name in chosen:
-        print_table(name, TABLES[name]())
-
-
 if __name__ == "__main__":
-    main()
+    print_chosen(__doc__, fused, large, numpy_alone, small, jit, start_up)

@@ -14,7 +14,9 @@ from integers import assert_sums, integers
 from processes import run_python
 
 import sumsq
+from sumsq import _state
 from sumsq._engines import blocks, host
+from sumsq._libraries import NUMPY
 
 engines = only("numpy-blocks", "numba")
 
@@ -102,11 +104,23 @@ def test_the_kernel_runs_where_no_cache_can_be_written():
 def test_large_inputs_take_the_fused_pass_by_default(xp):
     pytest.importorskip("numba")
     y, pred = xp.asarray(integers(1_000_000)), xp.asarray(integers(1_000_000, seed=1))
-    fused = host.fused_engine()
-    with mock.patch.object(fused, "add_up", wraps=fused.add_up) as add_up:
+    from sumsq._engines.fused import Plan
+
+    with mock.patch.object(Plan, "run", autospec=True, side_effect=Plan.run) as run:
         sumsq.fvu(y, pred)
-    add_up.assert_called_once()
-    assert np.shares_memory(add_up.call_args.args[1]["y_true"], xp.to_numpy(y))
+    probe, whole = (call.args for call in run.call_args_list)
+    assert probe[0].elements < 1000
+    assert (whole[0].elements, whole[1][0]) == (1_000_000, xp.to_numpy(y).ctypes.data)
+
+
+@only("numba", "torch", "cuda-on-host", "cupy", "torch-cuda")
+def test_a_compiled_merge_gives_the_bits_of_the_plain_one(xp):
+    pytest.importorskip("numba")
+    host.numba_engine("replay")
+    a, b = np.random.default_rng(0).lognormal(0, 9, (2, 3, 6001, 2, 11))
+    a[0, :9], a[1, 0, 0, 2], b[1, 1, 0, 1], b[0, 5:20] = 0, np.nan, np.inf, 0
+    merged = xp.call(lambda a, b: sumsq.Moments(a).merge(sumsq.Moments(b)).packed, a, b)
+    np.testing.assert_array_equal(xp.to_numpy(merged), NUMPY.run(_state.merge, a, b))
 
 
 @only("numpy-blocks", "numba", "torch")

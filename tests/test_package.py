@@ -69,6 +69,27 @@ def test_quickstart():
     assert " ms" in printed
 
 
+def numbers_after(label, printed):
+    return [float(x) for x in re.findall(rf"{label} +(\S+)", printed)]
+
+
+@pytest.mark.backend("jax")
+def test_the_flax_example():
+    pytest.importorskip("flax")
+    pytest.importorskip("sklearn")
+    printed = run_python((ROOT / "examples" / "flax_training.py").read_text(encoding="utf-8"))
+    first, *_, last = numbers_after("validation FVU", printed)
+    assert last < min(first, 1) * 0.8
+    assert numbers_after("all at once:", printed) == pytest.approx([last], abs=2e-4)
+
+
+@pytest.mark.backend("dask")
+def test_the_dask_example():
+    printed = run_python((ROOT / "examples" / "dask_scoring.py").read_text(encoding="utf-8"))
+    assert "100% Completed" in printed
+    assert numbers_after("\nfvu", printed) == pytest.approx([0.25], 1e-2)
+
+
 def test_the_gpu_command_says_why_it_cannot_run(tmp_path):
     done = subprocess.run(
         [sys.executable, ROOT / "tests" / "run_on_gpu.py"],

@@ -88,8 +88,7 @@ def test_inductor_fuses_the_passes_without_temporaries(xp):
 def test_large_inputs_that_need_a_gradient_go_in_chunks(xp, monkeypatch):
     import torch
 
-    monkeypatch.setattr("sumsq._libraries.torch.CHUNK", 600)
-    monkeypatch.setattr("sumsq._libraries.torch.GPU_CHUNK", 600)
+    monkeypatch.setattr("sumsq._libraries.torch.Torch.chunk", 600)
     y, pred = (xp.asarray(np.tile(x, (101, 1))) for x in (Y, PRED))
     sizes = []
 

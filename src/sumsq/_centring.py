@@ -91,7 +91,7 @@ class Averager(NamedTuple):
         """Not from the first sample, if that may be a fill value or weigh next to nothing."""
         if self.bins or 0 in samples["y_true"].shape:
             return True
-        return self.library.may_be_sharded or not self.terms.all_count_once(samples)
+        return not (self.library.can_pick_samples and self.terms.all_count_once(samples))
 
     def _first_centre(self, samples: Arrays) -> Arrays:
         library, shape = self.library, samples["y_true"].shape

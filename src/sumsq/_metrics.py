@@ -4,14 +4,14 @@ from typing import Any
 
 from . import _reports
 from ._inputs import prepare
-from ._moments import Moments
+from ._moments import Moments, report_on
 from ._summarize import summarize
 from ._types import Array, Axis, Pooled
 
 
 def state_of(y_true: Any, y_pred: Any, axis: Axis, mask: Any, weights: Any) -> Array:
     call = prepare(y_true, y_pred, axis, weights, mask, "propagate")
-    return summarize(call, _reports.FVU_MOMENTS)["packed"]
+    return summarize(call, _reports.FVU_MOMENTS, is_repeated=True)["packed"]
 
 
 def merged(state: Array, other: Array) -> Array:
@@ -19,4 +19,4 @@ def merged(state: Array, other: Array) -> Array:
 
 
 def fvu(state: Array, baseline: Any, pooled: Pooled) -> Array:
-    return Moments(state).decompose(baseline=baseline, pooled=pooled).fvu
+    return report_on(Moments(state), baseline, pooled, _reports.FVU)["fvu"]

@@ -8,7 +8,8 @@ import numpy as np
 from . import _containers, _inputs, _state
 from ._decomposition import Decomposition, Marks, marks, refuse_tuple_arithmetic
 from ._libraries import Library, library_of
-from ._reports import DECOMPOSITION, from_state
+from ._merging import merge_states
+from ._reports import DECOMPOSITION, Report, from_state
 from ._shapes import shape_of, without
 from ._terms import ALL_TERMS
 from ._types import Array, Arrays, Axis, Pooled, Shape
@@ -60,7 +61,7 @@ class Moments(NamedTuple):
                     f"cannot merge states with outputs of shape {_describe(self)} and "
                     f"{_describe(other)}: use the same axis, columns and num_groups for every batch"
                 )
-            packed = library.by_outputs(_state.merge, packed.ndim - 2, (), packed, other.packed)
+            packed = merge_states(library, packed, other.packed)
         return Moments(packed, self.grouping)
 
     def reduce(self, axis: int | Sequence[int] = 0) -> "Moments":
@@ -76,19 +77,7 @@ class Moments(NamedTuple):
 
     def decompose(self, *, baseline: Any = None, pooled: Pooled = False) -> Decomposition:
         """The `Decomposition` of these samples, about their mean or a constant `baseline`."""
-        axes = _inputs.pooled_axes(pooled, len(_outputs(self)), _group_axis(self))
-        given = {"the state": self.packed} | ({} if baseline is None else {"baseline": baseline})
-        library, arrays = _inputs.gather(given)
-        if baseline is not None:
-            shape = _inputs.baseline_shape(shape_of(arrays["baseline"]), _outputs(self))
-            if (mask := _containers.mask_of(baseline)) is not None:
-                arrays["baseline"] = np.where(mask, np.nan, arrays["baseline"])
-            arrays["baseline"] = library_of(arrays["baseline"]).xp.reshape(
-                arrays["baseline"], shape
-            )
-        squares = from_state(
-            library, *_inputs.move_to(library, arrays).values(), pooled=axes, report=DECOMPOSITION
-        )
+        squares = report_on(self, baseline, pooled, DECOMPOSITION)
         return Decomposition(squares, marks(baseline is not None), marks(bool(pooled)), {})
 
     def to_dict(self) -> Arrays:
@@ -127,6 +116,20 @@ class Moments(NamedTuple):
             )
         packed = library.run(_restore, *_inputs.move_to(library, arrays).values())
         return cls(packed, marks(len(labels)))
+
+
+def report_on(moments: Moments, baseline: Any, pooled: Pooled, report: Report) -> Arrays:
+    axes = _inputs.pooled_axes(pooled, len(_outputs(moments)), _group_axis(moments))
+    given = {"the state": moments.packed} | ({} if baseline is None else {"baseline": baseline})
+    library, arrays = _inputs.gather(given)
+    if baseline is not None:
+        shape = _inputs.baseline_shape(shape_of(arrays["baseline"]), _outputs(moments))
+        if (mask := _containers.mask_of(baseline)) is not None:
+            arrays["baseline"] = np.where(mask, np.nan, arrays["baseline"])
+        arrays["baseline"] = library_of(arrays["baseline"]).xp.reshape(arrays["baseline"], shape)
+    return from_state(
+        library, *_inputs.move_to(library, arrays).values(), pooled=axes, report=report
+    )
 
 
 def _store(library: Library, packed: Array, *, grouping: int) -> list[Array]:

@@ -72,7 +72,7 @@ def merge(library: Library, a: Array, b: Array) -> Array:
     total = library.opaque(high + step)
     taken = total - high
     lost = (high - (total - taken)) + (step - taken)
-    return xp.stack([total, library.where(abs(total) < math.inf, lost, 0.0)], axis=-2)
+    return xp.stack([total, library.where(xp.isfinite(total), lost, 0.0)], axis=-2)
 
 
 def reduce(library: Library, packed: Array, *, axes: Axes) -> Array:

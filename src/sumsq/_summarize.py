@@ -11,7 +11,7 @@ from ._engines import host, segments, standard, tiling
 from ._inputs import Call, Layout, move_to
 from ._libraries import NUMPY, Gpu, Library
 from ._reports import Report, as_they_are
-from ._shapes import size_along, without
+from ._shapes import collapsed, size_along, without
 from ._statistics import pool
 from ._terms import FVU_TERMS, Terms
 from ._types import Array, Arrays, Shape
@@ -19,7 +19,8 @@ from ._types import Array, Arrays, Shape
 TILE = 2**16  # outputs whose averages are in memory at a time
 
 
-def summarize(call: Call, report: Report) -> Arrays:
+def summarize(call: Call, report: Report, is_repeated: bool = False) -> Arrays:
+    """The report's results. A call that `is_repeated` is worth compiling, however small it is."""
     library, operands, layout, _ = call
     if library.is_lazy:
         from . import _dask
@@ -28,9 +29,12 @@ def summarize(call: Call, report: Report) -> Arrays:
     views = library.host_views(operands)
     is_grouped = layout.num_groups is not None
     if views is not None:
-        is_small = views["y_true"].size <= host.SMALL
-        way = _by_groups if is_grouped else _at_once if is_small else _on_host
-        results = NUMPY.run(way, views, layout=layout, report=report)
+        size, results = views["y_true"].size, None
+        if not is_grouped and (is_repeated or size >= host.FUSED_FROM):
+            results = _replayed(_line_up(NUMPY, views, layout), layout, report, layout.merged)
+        if results is None:
+            way = _by_groups if is_grouped else _at_once if size <= host.SMALL else _on_host
+            results = NUMPY.run(way, views, layout=layout, report=report)
         return {name: library.from_host(x) for name, x in results.items()}
     operands = move_to(library, operands)
     if is_grouped:
@@ -85,7 +89,9 @@ def _by_groups(library: Library, operands: Arrays, *, layout: Layout, report: Re
         for name, x in arrays.items()
     }
     pooled = tuple([1 + outputs.index(axis) for axis in layout.pooled])
-    add_up = host.add_up_by_group if library is NUMPY else segments.add_up
+    add_up: AddUp = (
+        host.add_up_by_group if library is NUMPY else functools.partial(segments.add_up, trees=[])
+    )
     results = _compute(library, arrays, add_up, layout._replace(axes=(0,), pooled=pooled), report)
     return {name: library.drop_axes(x, pooled) for name, x in results.items()}
 
@@ -104,10 +110,35 @@ def _on_host(library: Library, operands: Arrays, *, layout: Layout, report: Repo
     tiling.keep_temporaries_on_heap()
 
     def compute(tile: Arrays, report: Report) -> Arrays:
-        return _compute(library, tile, host.add_up, ordered, report)
+        is_part = tile["y_true"].size >= host.FUSED_FROM and tile is not arrays
+        replayed = _replayed(tile, ordered, report, ()) if is_part else None
+        return replayed or _compute(library, tile, host.add_up, ordered, report)
 
     results = _by_outputs(library, compute, arrays, ordered, report, TILE, np.empty)
     return {name: library.drop_axes(restore(x), layout.merged) for name, x in results.items()}
+
+
+def _replayed(arrays: Arrays, layout: Layout, report: Report, dropped: Shape) -> Arrays | None:
+    """One tile of NumPy arrays through Numba alone, where that serves."""
+    y = arrays["y_true"]
+    if not 0 < y.size <= min(host.PIECE, TILE * size_along(y.shape, layout.axes)):
+        return None
+    if not (replay := host.numba_engine("replay")):
+        return None
+    if "baseline" in arrays:
+        arrays = arrays | {"baseline": NUMPY.cast(arrays["baseline"])}
+    results: Arrays | None = replay.run(_compute_in_memory_order, arrays, dropped, layout, report)
+    return results
+
+
+def _compute_in_memory_order(
+    library: Library, arrays: Arrays, layout: Layout, report: Report
+) -> tuple[Arrays, Shape]:
+    from ._engines import replay
+
+    views, ordered = replay.in_memory_order(arrays, layout)
+    results = _compute(library, views, replay.add_up, ordered, report)
+    return results, collapsed(arrays["y_true"].shape, layout.merged)
 
 
 def _on_gpu(

@@ -35,7 +35,7 @@ class FVU(nnx.Metric):  # type: ignore[misc]
         self.axis = tuple(axis) if isinstance(axis, list) else axis
         self.pooled = tuple(pooled) if isinstance(pooled, list) else pooled
         self.baseline = None if baseline is None else nnx.data(jnp.asarray(baseline, float))
-        shape = outputs or (() if baseline is None else self.baseline.shape)
+        shape = outputs or (() if self.baseline is None else self.baseline.shape)
         self.moments = nnx.metrics.MetricState(jnp.zeros((*shape, *_state.SHAPE)))
 
     def reset(self) -> None:

@@ -9,6 +9,7 @@ import itertools
 import math
 import operator
 import platform
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba.core.registry import cpu_target
@@ -41,12 +42,57 @@ def _code(x: Array) -> str | None:
     """The dtype as `simd` names it, if it reads that dtype."""
     if x.dtype.kind == "V":
         return "B2" if x.dtype == BFLOAT16 or x.dtype.name == "bfloat16" else None
-    code = f"{x.dtype.kind}{x.itemsize}"
+    code = f"{x.dtype.kind}{x.dtype.itemsize}"
     is_float = code in ("f4", "f8") or (code == "f2" and _HAS_FLOAT16)
     return code if x.dtype.isnative and (is_float or code[0] in "biu") else None
 
 
+class Plan(NamedTuple):
+    """How to add up terms over operands of given dtypes, shapes and strides."""
+
+    names: list[str]
+    kernel: Any
+    grid: Array
+    blocks: tuple[int, ...]
+    tasks: int
+    elements: int
+    sums: Shape  # chunks, names, and the axes with the one that the kernel goes across put last
+    across: int
+
+    def run(self, addresses: Array) -> Array:
+        """The sums. `addresses` has one for each operand, and room for one more."""
+        kernel, tasks, sums = self.kernel, self.tasks, np.zeros(self.sums)
+        addresses[-1] = sums.ctypes.data
+        # Waking a thread takes as long as a task does.
+        if (workers := self.elements // (2 * TASK)) < 2:
+            kernel(self.grid, addresses, self.blocks, 0, tasks)
+        else:
+            workers = min(workers, threads.count())
+            jobs = min(tasks, 4 * workers)
+
+            def run(job: int) -> None:
+                kernel(
+                    self.grid,
+                    addresses,
+                    self.blocks,
+                    tasks * job // jobs,
+                    tasks * (job + 1) // jobs,
+                )
+
+            threads.map_jobs(run, range(jobs), workers)
+        if len(sums) == 1:
+            return sums[0]
+        with np.errstate(all="ignore"):
+            return np.add.reduce(sums)
+
+
 def add_up(terms: Terms, operands: Arrays, axes: Axes) -> Arrays:
+    plan = make_plan(terms, operands, axes)
+    sums = plan.run(np.array([x.ctypes.data for x in operands.values()] + [0], np.int64))
+    return dict(zip(plan.names, sums.swapaxes(1 + plan.across, -1)[:, 0], strict=True))
+
+
+def make_plan(terms: Terms, operands: Arrays, axes: Axes) -> Plan:
     # A leading axis of length 1, so that there always is an output axis.
     shape = (1, *operands["y_true"].shape)
     strides = [(0, *tiling.strides_of(x)) for x in operands.values()]
@@ -68,7 +114,7 @@ def add_up(terms: Terms, operands: Arrays, axes: Axes) -> Arrays:
     else:
         # Few rows at a time are kinder to the prefetcher; more spare loads and stores of the sums.
         block[across] = min(shape[across], _BLOCK)
-        rows = 8 if len(names) > 4 else 2 if operands["y_true"].itemsize == 8 else 4
+        rows = 8 if len(names) > 4 else 2 if operands["y_true"].dtype.itemsize == 8 else 4
         block[down] = min(shape[down], max(rows, _BLOCK // 2 // block[across]))
         ahead = block[down]
 
@@ -84,7 +130,7 @@ def add_up(terms: Terms, operands: Arrays, axes: Axes) -> Arrays:
     # The kernel stores whole vectors of sums, so the axis that it goes across is their innermost.
     swapped = list(collapsed(shape, samples))
     swapped[across], swapped[-1] = swapped[-1], swapped[across]
-    sums = np.zeros((chunks, len(names), *swapped)).swapaxes(2 + across, -1)
+    sums = np.empty((chunks, len(names), *swapped)).swapaxes(2 + across, -1)  # for its strides
     variant = simd.Variant(
         terms,
         tuple(
@@ -93,33 +139,19 @@ def add_up(terms: Terms, operands: Arrays, axes: Axes) -> Arrays:
         ),
         along_samples,
     )
-    kernel = compile_kernel(variant)
     is_sample = [axis in samples for axis in range(len(shape))]
     grid = np.array([is_sample, shape, block, *strides, tiling.strides_of(sums[0, 0])], np.int64)
-    grid = grid.T.copy()
-    arrays = [*operands.values(), sums]
-    plan = (
-        down,
+    blocks = (down, across, sample_blocks, output_blocks, per_chunk, per_group)
+    return Plan(
+        names,
+        compile_kernel(variant),
+        grid.T.copy(),
+        (*blocks, *sums.strides[:2], ahead),
+        tasks,
+        math.prod(shape),
+        (chunks, len(names), *swapped),
         across,
-        sample_blocks,
-        output_blocks,
-        per_chunk,
-        per_group,
-        *sums.strides[:2],
-        ahead,
     )
-    addresses = np.array([x.ctypes.data for x in arrays], np.int64)
-
-    # Waking a thread takes as long as a task does.
-    workers = max(1, min(threads.count(), math.prod(shape) // (2 * TASK)))
-    jobs = min(tasks, 4 * workers) if workers > 1 else 1
-
-    def run(job: int, keep_alive: list[Array] = arrays) -> None:
-        kernel(grid, addresses, plan, tasks * job // jobs, tasks * (job + 1) // jobs)
-
-    threads.map_jobs(run, range(jobs), workers)
-    total = np.add.reduce(sums) if chunks > 1 else sums[0]
-    return dict(zip(names, total[:, 0], strict=True))
 
 
 def add_up_by_group(terms: Terms, operands: Arrays) -> Arrays:
@@ -183,5 +215,5 @@ def _innermost_long(shape: Shape, axes: Axes) -> int:
 
 
 def _step(x: Array, stride: int) -> int:
-    step, rest = divmod(stride, x.itemsize)
+    step, rest = divmod(stride, x.dtype.itemsize)
     return int(step) if rest == 0 and 0 <= step <= _MAX_SHUFFLED_STEP else simd.ANY_STEP

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import os
+import sys
 import threading
 from types import ModuleType
 
@@ -26,14 +27,18 @@ if hasattr(os, "register_at_fork"):
 
 
 @functools.cache
-def fused_engine() -> ModuleType | None:
-    """The Numba engine, if the `fast` extra is installed."""
+def numba_engine(name: str) -> ModuleType | None:
+    """The module "fused" or "replay", if the `fast` extra is installed."""
     with compiling:
         try:
             importlib.import_module("numba")
         except ImportError:
             return None
-        return importlib.import_module(".fused", __package__)
+        return importlib.import_module("." + name, __package__)
+
+
+def is_numba_loaded() -> bool:
+    return __package__ + ".replay" in sys.modules
 
 
 def add_up(library: Library, terms: Terms, operands: Arrays, axes: Axes) -> Arrays:
@@ -42,7 +47,7 @@ def add_up(library: Library, terms: Terms, operands: Arrays, axes: Axes) -> Arra
         return standard.add_up(library, terms, operands, axes)
 
     def add_up_piece(piece: Arrays) -> Arrays:
-        fused = piece["y_true"].size >= FUSED_FROM and fused_engine()
+        fused = piece["y_true"].size >= FUSED_FROM and numba_engine("fused")
         engine = fused if fused and fused.serves(piece) else blocks
         sums: Arrays = engine.add_up(terms, piece, axes)
         return sums
@@ -55,7 +60,7 @@ def add_up(library: Library, terms: Terms, operands: Arrays, axes: Axes) -> Arra
 def add_up_by_group(library: Library, terms: Terms, operands: Arrays, axes: Axes) -> Arrays:
     """As `segments.add_up`."""
     tiling.keep_temporaries_on_heap()
-    fused = operands["y_true"].size >= max(1, FUSED_FROM) and fused_engine()
+    fused = operands["y_true"].size >= max(1, FUSED_FROM) and numba_engine("fused")
     if fused and fused.serves(operands):
         sums: Arrays = fused.add_up_by_group(terms, operands)
         return sums

@@ -58,7 +58,7 @@ def _register(variant: simd.Variant) -> str:
     return key
 
 
-def _compile(kernel: Any, key: str, signature: str) -> Any:
+def compile_cached(kernel: Any, key: str, signature: str) -> Any:
     # Numba's cache knows a function by its name and its file alone, so the name holds the rest.
     kernel.__qualname__ = f"{kernel.__name__}_{key}"
     with compiling:
@@ -128,7 +128,7 @@ def compile_kernel(variant: simd.Variant) -> Any:
                             while fetch_column >= columns:
                                 fetch_row, fetch_column = fetch_row + 1, fetch_column - columns
 
-    return _compile(kernel, key, "void(i8[:, ::1], i8[::1], UniTuple(i8, 9), i8, i8)")
+    return compile_cached(kernel, key, "void(i8[:, ::1], i8[::1], UniTuple(i8, 9), i8, i8)")
 
 
 @functools.cache
@@ -160,4 +160,6 @@ def compile_group_kernel(variant: simd.Variant) -> Any:
             for column in range(outputs):
                 _scatter(key, at, down, across, (start, column), (last, row - start))
 
-    return _compile(group_kernel, key, "void(i8[:, ::1], i8, i8, f8[:, ::1], i8[::1], f8[:, ::1])")
+    return compile_cached(
+        group_kernel, key, "void(i8[:, ::1], i8, i8, f8[:, ::1], i8[::1], f8[:, ::1])"
+    )

@@ -1,43 +1,53 @@
 """The engine for groups in any library: terms are added at indices, in a tree of short sums."""
 
 import math
+from typing import NamedTuple
 
 from .._libraries import Library
 from .._terms import Terms, is_centre, is_flag, product
 from .._types import Array, Arrays, Axes
 
 
-def add_up(library: Library, terms: Terms, operands: Arrays, axes: Axes) -> Arrays:
+class Tree(NamedTuple):
+    """The way from some samples to the sums of their groups."""
+
+    labels: Array  # all in range
+    counts: Array
+    levels: list[tuple[Array, int]]  # where each row goes, and how many rows the next level has
+
+
+def add_up(
+    library: Library, terms: Terms, operands: Arrays, axes: Axes, trees: list[Tree] | None = None
+) -> Arrays:
     """The sum of each term over axis 0, by group.
 
     Pivots and sums have a row for each group, and a last one for labels that are out of range.
+    Passes over the same samples may share a list for `trees`.
     """
     centre = {name: x for name, x in operands.items() if is_centre(name)}
     samples = {name: x for name, x in operands.items() if name not in centre}
-    size, *outputs = operands["y_true"].shape
-    # A chunk must outweigh its sums.
-    rows = max(library.chunk / max(1, math.prod(outputs)), 4 * centre["pivot_y"].shape[0])
-    if size <= rows:
-        return _add_up_chunk(library, terms, samples, centre)
+    (size, *outputs), bins = operands["y_true"].shape, centre["pivot_y"].shape[0]
+    rows = max(library.chunk / max(1, math.prod(outputs)), 4 * bins)  # more than their sums
+    chunks = [[x] if size <= rows else library.split(x, int(rows)) for x in samples.values()]
     totals: Arrays = {}
-    for chunk in zip(*[library.split(x, int(rows)) for x in samples.values()], strict=True):
-        sums = _add_up_chunk(library, terms, dict(zip(samples, chunk, strict=True)), centre)
+    for number, arrays in enumerate(zip(*chunks, strict=True)):
+        chunk = dict(zip(samples, arrays, strict=True))
+        labels = chunk.pop("groups")
+        if trees is not None and number == len(trees):
+            trees.append(_tree(library, labels, bins))
+        tree = trees[number] if trees else _tree(library, labels, bins)
+        sums = _add_up_chunk(library, terms, chunk, centre, tree)
         totals = {name: totals[name] + x for name, x in sums.items()} if totals else sums
     return totals
 
 
-def _add_up_chunk(library: Library, terms: Terms, samples: Arrays, centre: Arrays) -> Arrays:
-    xp, bins = library.xp, centre["pivot_y"].shape[0]
-    size, *outputs = samples["y_true"].shape
-    labels = xp.astype(xp.reshape(samples["groups"], (size,)), library.index_dtype, copy=False)
-    in_range = (labels >= 0) & (labels < bins)
-    labels = labels if library.surely(in_range) else xp.where(in_range, labels, bins - 1)
-    counts = library.sum_by_index(xp.ones_like(labels, dtype=xp.int32), labels, bins)
-    levels = _levels(library, labels, counts)
-
-    sample = {k: x if is_flag(k) else library.cast(x) for k, x in samples.items() if k != "groups"}
+def _add_up_chunk(
+    library: Library, terms: Terms, samples: Arrays, centre: Arrays, tree: Tree
+) -> Arrays:
+    (labels, counts, levels), outputs = tree, samples["y_true"].ndim - 1
+    sample = {k: x if is_flag(k) else library.cast(x) for k, x in samples.items()}
     sample = sample | {name: library.take_rows(x, labels) for name, x in centre.items()}
-    sums = {"weight": xp.reshape(library.cast(counts), (bins,) + (1,) * len(outputs))}
+    sums = {"weight": library.xp.reshape(library.cast(counts), (-1,) + (1,) * outputs)}
     for name, term in terms.factors(sample, library.where):
         partial = product(term)
         for index, length in levels:
@@ -46,14 +56,19 @@ def _add_up_chunk(library: Library, terms: Terms, samples: Arrays, centre: Array
     return sums
 
 
-def _levels(library: Library, labels: Array, counts: Array) -> list[tuple[Array, int]]:
-    """For each level of the tree, where its rows go and how many rows the next one has.
+def _tree(library: Library, labels: Array, bins: int) -> Tree:
+    xp = library.xp
+    labels = xp.astype(xp.reshape(labels, labels.shape[:1]), library.index_dtype, copy=False)
+    in_range = (labels >= 0) & (labels < bins)
+    labels = labels if library.surely(in_range) else xp.where(in_range, labels, bins - 1)
+    counts = library.sum_by_index(xp.ones_like(labels, dtype=xp.int32), labels, bins)
+    return Tree(labels, counts, _levels(library, labels, xp.astype(counts, labels.dtype)))
 
-    Adding at an index goes term by term, so each group gets slots in proportion to its size.
-    """
+
+def _levels(library: Library, labels: Array, counts: Array) -> list[tuple[Array, int]]:
+    """Adding at an index goes term by term, so each group gets slots in proportion to its size."""
     xp, bins, run = library.xp, counts.shape[0], 4096 if library.is_double else 64
     levels, longest = [], labels.shape[0]
-    counts = xp.astype(counts, labels.dtype)
     while longest > run and not library.surely(counts <= run):
         counts = (counts + (run - 1)) // run
         ends = xp.cumulative_sum(counts, dtype=counts.dtype)

@@ -48,7 +48,7 @@ def map_jobs(function: Callable[[Any], Any], jobs: Sequence[Any], threads: int) 
         work()
     finally:
         waiting.clear()
-    for helper in helpers:
-        if not helper.cancel():
-            helper.result()
+        for helper in helpers:  # even after an interrupt: they may hold bare addresses
+            if not helper.cancel():
+                helper.result()
     return results

@@ -46,23 +46,28 @@ def axis_runs(shape: Shape, order: Axes, kinds: list[Axes], arrays: list[Array])
     return runs
 
 
+def memory_runs(arrays: Arrays, layout: Layout) -> tuple[list[list[int]], Layout]:
+    """The axes in the order of y_true's memory, in runs that can be joined, and their layout."""
+    shape, strides = arrays["y_true"].shape, strides_of(arrays["y_true"])
+    order = tuple(sorted(range(len(shape)), key=lambda a: (shape[a] > 1, -abs(strides[a]))))
+    runs = axis_runs(shape, order, [layout.axes, layout.pooled], list(arrays.values()))
+    return runs, layout._replace(
+        axes=tuple(i for i, run in enumerate(runs) if run[0] in layout.axes),
+        pooled=tuple(i for i, run in enumerate(runs) if run[0] in layout.pooled),
+    )
+
+
 def in_memory_order(arrays: Arrays, layout: Layout) -> tuple[Arrays, Layout, Callable[..., Array]]:
-    """Views whose axes follow y_true's memory, with neighbours of one kind joined where possible.
+    """Views with an axis for each of the `memory_runs`.
 
     Also returns their layout, and a function that gives a result its original axes back.
     """
-    shape = arrays["y_true"].shape
-    strides = strides_of(arrays["y_true"])
-    order = tuple(sorted(range(len(shape)), key=lambda a: (shape[a] > 1, -abs(strides[a]))))
-    runs = axis_runs(shape, order, [layout.axes, layout.pooled], list(arrays.values()))
+    shape, (runs, ordered) = arrays["y_true"].shape, memory_runs(arrays, layout)
+    order = list(itertools.chain(*runs))
     views = {
         name: x.transpose(order).reshape([math.prod(x.shape[a] for a in run) for run in runs])
         for name, x in arrays.items()
     }
-    ordered = layout._replace(
-        axes=tuple(i for i, run in enumerate(runs) if run[0] in layout.axes),
-        pooled=tuple(i for i, run in enumerate(runs) if run[0] in layout.pooled),
-    )
     result_shape = collapsed(shape, layout.merged)
 
     def restore(x: Array) -> Array:

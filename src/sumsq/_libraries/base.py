@@ -56,9 +56,9 @@ class Library:
         return 2**25  # on a GPU, it must also outlast its launch
 
     @property
-    def may_be_sharded(self) -> bool:
-        """Whether a slice of the samples might have to travel between devices."""
-        return False
+    def can_pick_samples(self) -> bool:
+        """Whether it is cheap to read a single sample."""
+        return True
 
     def run(self, function: Callable[..., Result], *arrays: Any, **static: Any) -> Result:
         """`function(self, *arrays, **static)`, as one computation and without warnings."""

@@ -36,8 +36,8 @@ class Jax(Library):
         return math.inf
 
     @property
-    def may_be_sharded(self) -> bool:
-        return bool(jax.device_count() > 1)
+    def can_pick_samples(self) -> bool:
+        return bool(jax.device_count() == 1)  # else it may have to travel between devices
 
     def run(self, function: Callable[..., Result], *arrays: Any, **static: Any) -> Result:
         result: Result = _jitted(function, tuple(static))(self, *arrays, **static)

@@ -8,14 +8,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import array_api_compat.torch
+import numpy as np
 import torch
 
 from .._types import Array, Arrays, Axes, Shape
 from .base import Library, Result
 from .gpu import Gpu
-from .numpy import BFLOAT16
-
-CHUNK = 2**18  # elements on CPU, whose temporaries stay in cache
+from .numpy import BFLOAT16, NUMPY
 
 
 class Torch(Library):
@@ -32,10 +31,20 @@ class Torch(Library):
     def chunk(self) -> float:
         if torch.compiler.is_compiling():
             return math.inf
-        return CHUNK if self.device.type == "cpu" else 2**25
+        return 2**18 if self.device.type == "cpu" else 2**25
 
     def run(self, function: Callable[..., Result], *arrays: Any, **static: Any) -> Result:
         return function(self, *arrays, **static)
+
+    def by_outputs(
+        self, function: Callable[..., Any], ndim: int, dropped: Axes, *arrays: Array, **static: Any
+    ) -> Any:
+        # On a few numbers, NumPy's operations take a third of the time.
+        if (views := self.host_views(dict(zip("abc", arrays, strict=False)))) is None:
+            return function(self, *arrays, **static)
+        found = NUMPY.run(function, *views.values(), **static)
+        is_one = not isinstance(found, dict)
+        return self.from_host(found) if is_one else {k: self.from_host(x) for k, x in found.items()}
 
     def host_views(self, arrays: Arrays) -> Arrays | None:
         if self.device.type != "cpu" or _is_being_traced():
@@ -80,6 +89,8 @@ class Torch(Library):
         }
 
     def from_host(self, x: Array) -> Array:
+        if self.device.type == "cpu":
+            return torch.from_numpy(np.asarray(x))
         if self.device.type == "cuda" and x.ndim:  # any other copy waits for the stream
             return torch.from_numpy(x).pin_memory().to(self.device, non_blocking=True)
         return super().from_host(x)

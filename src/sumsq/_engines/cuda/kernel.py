@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._types import Array, Axes, Shape
+from ..expression import Constant, Expression, Formula, View, in_order
 from ..tiling import axis_runs, strides_of
-from .expression import Constant, Expression, Formula, View, in_order
 
 NAME = "sumsq"
 # Expressions are repeated between kernels, and must round alike in all of them.
@@ -35,6 +35,8 @@ READS = {  # by dtype, the C expression for the element at an address
     "float32": "from_float(*(const float*)({}))",
     "float64": "*(const double*)({})",
 }
+
+_NOT_INFIX = {"?": "{0} ? {1} : {2}", "!": "!{0}", "=": "{0}"}
 
 _TEMPLATE = string.Template(r"""
 #ifdef __CUDA_ARCH__
@@ -62,7 +64,7 @@ extern "C" __global__ void $name(const Buffers buffers, const Numbers numbers) {
     while (left > 0) {
         const int run = left < 128 ? left : 128;  // short sums keep the rounding error small
         $parts
-        #pragma unroll 4
+        #pragma unroll $unroll
         for (int step = 0; step < run; ++step) {
             $per_sample
         }
@@ -143,7 +145,8 @@ def write(
             value = READS[x.dtype].format(_address(x, number) + steps)
             varies = any(axis in samples for axis in strides)
         elif isinstance(x, Formula):
-            value = x.template.format(*(names[id(operand)] for operand in x.operands))
+            template = _NOT_INFIX.get(x.operation, f"{{0}} {x.operation} {{1}}")
+            value = template.format(*(names[id(operand)] for operand in x.operands))
             varies = any(id(operand) in varying for operand in x.operands)
         else:
             assert isinstance(x, Constant)
@@ -168,6 +171,7 @@ def write(
     source = _TEMPLATE.substitute(
         name=NAME,
         buffers=BUFFERS,
+        unroll=4 if len(terms) <= 4 else 8,  # the quickest on an H100
         threads=number(threads),
         samples=number(count),
         shares=shares,

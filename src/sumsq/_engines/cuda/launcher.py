@@ -5,14 +5,12 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ..._libraries import Gpu
 from ..._shapes import without
 from ..._terms import is_flag
 from ..._types import Arrays, Axes, Shape
+from ..expression import View, common_shape, result_fields
 from . import kernel
-from .expression import View
 from .tracer import FIRST_INPUT, SUMS, Tracer
 
 _THREADS_PER_BLOCK = 256
@@ -62,10 +60,9 @@ def trace(
         name: View(FIRST_INPUT + place, dtype, shape, strides, is_flag=is_flag(name))
         for place, (name, dtype, shape, strides) in enumerate(signature)
     }
-    # A result is one expression, or an array of them that becomes its trailing axes.
-    results = {name: np.array(x, object) for name, x in function(tracer, inputs, *static).items()}
+    results = result_fields(function(tracer, inputs, *static))
     terms = [term for fields in results.values() for term in fields.flat]
-    shape = np.broadcast_shapes(*(term.shape for term in terms))
+    shape = common_shape(terms)
     targets = [
         View(FIRST_INPUT + len(inputs) + place, "float64", (), (8 * fields.size,), 8 * field)
         for place, fields in enumerate(results.values())

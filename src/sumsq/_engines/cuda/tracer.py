@@ -1,4 +1,4 @@
-"""A library whose arrays are expressions. Running the common code on it records kernel launches.
+"""Running the common code on expressions, to record kernel launches.
 
 Only a sum and the final results launch a kernel. All arithmetic in between is folded into the next.
 """
@@ -14,10 +14,10 @@ from ..._libraries import Library
 from ..._libraries.base import Result
 from ..._shapes import collapsed, size_along
 from ..._terms import Terms, product
-from ..._types import Array, Arrays, Axes, Shape
+from ..._types import Array, Arrays, Axes
+from ..expression import Expression, Symbolic, View, common_shape, in_order
 from ..tiling import strides_of
 from . import kernel
-from .expression import Constant, Expression, Namespace, View, in_order
 
 THREADS = 2**18  # about as many as a large GPU holds at once
 SHARE = 64  # samples, the fewest that are worth a thread
@@ -35,20 +35,8 @@ class Recording:
 
 
 @dataclass(frozen=True)
-class Tracer(Library):
-    xp: Any = Namespace
-    device: Any = None
-    dtype: Any = Namespace.float64
+class Tracer(Symbolic):
     recording: Recording = field(default_factory=Recording)
-
-    def cast(self, x: Array) -> Array:
-        return x  # a kernel converts what it loads
-
-    def full(self, shape: Shape, value: float) -> Array:
-        return Constant(value, shape)
-
-    def stack_last(self, fields: list[Array], shape: Shape) -> Array:
-        return np.array(fields, object).reshape(shape)
 
     def guess_first(
         self,
@@ -78,7 +66,7 @@ class Tracer(Library):
 
     def _sum(self, terms: list[Any], axes: Axes, partials: int) -> list[View]:
         """One launch for the threads' partial sums, which are then summed in the same way."""
-        shape = np.broadcast_shapes(*(term.shape for term in terms))
+        shape = common_shape(terms)
         order = _memory_order(terms, len(shape))
         stored = list(collapsed(shape, axes))
         outputs = math.prod(stored)
