@@ -5,7 +5,6 @@ on shapes and strides alone, and each task has sums of its own, so the threads c
 """
 
 import functools
-import itertools
 import math
 import operator
 import platform
@@ -24,7 +23,7 @@ from .kernel import RUN, compile_group_kernel, compile_kernel
 TASK = 2**18  # elements
 _BLOCK = 2**12  # elements, which stay in the first cache
 _TABLES = 2**18  # doubles in the tables of all tasks, where there are groups
-_RUNS = 8192  # in one such task
+_RUNS = 8192  # in one call of their kernel
 _MAX_SHUFFLED_STEP = 7  # closer elements are loaded together and shuffled apart
 _HAS_FLOAT16 = (  # without the instruction, LLVM calls a function that may not be there
     platform.machine().lower() in ("arm64", "aarch64")
@@ -171,30 +170,38 @@ def add_up_by_group(terms: Terms, operands: Arrays) -> Arrays:
     names = simd.group_sums(terms, operands)
     width = columns * len(names)
 
-    def run(rows: slice) -> Array:
+    def add_piece(rows: slice, table: Array) -> tuple[Array, Array]:
+        """The groups whose rows were emptied, and the sums taken from them."""
         part = {name: x if is_centre(name) else x[rows] for name, x in arrays.items()}
         size = len(part["groups"])
-        drawn = _draws()[: size // RUN]
-        owners = np.minimum(part["groups"][drawn, 0].astype(np.uint64), bins - 1).view(np.int64)
-        table, moved = _aligned_zeros((bins + 1, width)), np.empty((len(owners), width))
+        drawn = part["groups"][_draws()[: size // RUN], 0]
+        owners = np.minimum(drawn.astype(np.uint64), bins - 1).view(np.int64)
+        moved = np.empty((len(owners), width))
         viewed = (*part.values(), table.reshape(bins + 1, columns, -1))
         grid = np.array([(x.ctypes.data, *x.strides[:2]) for x in viewed], np.int64).T.copy()
         kernel(grid, size, columns, table, owners, moved)
         owners, index = np.unique(owners, return_inverse=True)
-        table[owners] += NUMPY.sum_by_index(moved, index, len(owners))
+        return owners, NUMPY.sum_by_index(moved, index, len(owners))
+
+    def run(rows: slice) -> Array:
+        table = _aligned_zeros((bins + 1, width))
+        pieces = _even_parts(rows, math.ceil((rows.stop - rows.start) / (RUN * _RUNS)))
+        for owners, sums in [add_piece(piece, table) for piece in pieces]:
+            table[owners] += sums
         return table
 
-    # A task must outweigh its table, and few tables may be in memory at a time.
+    # A task must outweigh its table, and few tables may be in memory.
     worthwhile = samples // max(4 * bins, TASK // columns, simd.LANES)
-    at_a_time = 2 ** min(max(1, (_TABLES // (bins * width)).bit_length() - 1), 4)
-    tasks = max(min(worthwhile, at_a_time), math.ceil(samples / (RUN * _RUNS)))
-    parts = [slice(samples * k // tasks, samples * (k + 1) // tasks) for k in range(tasks)]
-    tables = itertools.chain.from_iterable(
-        threads.map_jobs(run, parts[k : k + at_a_time], threads.count())
-        for k in range(0, tasks, at_a_time)
-    )
+    affordable = 2 ** min(max(1, (_TABLES // (bins * width)).bit_length() - 1), 4)
+    tasks = _even_parts(slice(0, samples), max(1, min(worthwhile, affordable)))
+    tables = threads.map_jobs(run, tasks, threads.count())
     total = functools.reduce(operator.iadd, tables)[:bins].reshape(bins, *outputs, -1)
     return {name: total[..., k] for k, name in enumerate(names) if name}
+
+
+def _even_parts(rows: slice, count: int) -> list[slice]:
+    borders = [rows.start + (rows.stop - rows.start) * k // count for k in range(count + 1)]
+    return list(map(slice, borders, borders[1:]))
 
 
 @functools.cache
