@@ -15,6 +15,8 @@ from sumsq._engines import blocks, host
 from sumsq._engines.cuda import launcher, tracer
 from sumsq._libraries.numpy import NumPy
 
+_STATIC = ("axis", "intercept", "level", "nan_policy", "num_groups", "pooled")
+
 
 class Backend:
     """NumPy with read-only arrays, and the base of the others. Tests hand it NumPy data."""
@@ -191,9 +193,7 @@ class Jax(Backend):
 
     def invoke(self, function, *arguments, **options):
         if self.jit:
-            static = tuple(
-                k for k in options if k in ("axis", "nan_policy", "num_groups", "pooled")
-            )
+            static = tuple(k for k in options if k in _STATIC)
             function = _jitted(function, static)
         return function(*arguments, **options)
 

@@ -1,7 +1,25 @@
 """How much of a target's variance a model leaves unexplained, and why."""
 
+from ._anova import Anova, anova
 from ._api import decompose, fvu, moments, r2
 from ._decomposition import Decomposition
+from ._linear.fit import Fit
+from ._linear.ols import ols
 from ._moments import Moments
+from ._uncertainty import Interval, compare, interval
 
-__all__ = ["Decomposition", "Moments", "decompose", "fvu", "moments", "r2"]
+__all__ = [
+    "Anova",
+    "Decomposition",
+    "Fit",
+    "Interval",
+    "Moments",
+    "anova",
+    "compare",
+    "decompose",
+    "fvu",
+    "interval",
+    "moments",
+    "ols",
+    "r2",
+]

@@ -3,9 +3,10 @@
 from typing import Any
 
 from . import _containers, _reports
-from ._decomposition import Decomposition, marks
+from ._decomposition import Decomposition
 from ._inputs import prepare
 from ._moments import Moments
+from ._static import marks, static_labels
 from ._summarize import summarize
 from ._types import Array, Axis, NanPolicy, Pooled
 
@@ -33,7 +34,9 @@ def moments(
             "moments needs num_groups, so that all batches number their groups alike: pass "
             "integers in range(num_groups) as groups"
         )
-    call = prepare(y_true, y_pred, axis, weights, where, nan_policy, groups, num_groups)
+    call = prepare(
+        {"y_true": y_true, "y_pred": y_pred}, axis, weights, where, nan_policy, groups, num_groups
+    )
     packed = summarize(call, _reports.MOMENTS)["packed"]
     return Moments(packed, marks(0 if groups is None else packed.ndim - 2))
 
@@ -75,14 +78,20 @@ def decompose(
     5.0 9.0 1.0 -5.0
     """
     call = prepare(
-        y_true, y_pred, axis, weights, where, nan_policy, groups, num_groups, baseline, pooled
+        {"y_true": y_true, "y_pred": y_pred},
+        axis,
+        weights,
+        where,
+        nan_policy,
+        groups,
+        num_groups,
+        baseline,
+        pooled,
     )
     squares = summarize(call, _reports.DECOMPOSITION)
     by_column = call.layout.axes == (0,) and squares["total"].ndim == 1 + (groups is not None)
     columns = _containers.column_labels(y_true, y_pred) if by_column else ()
-    named = (("groups", call.group_labels), ("columns", columns))
-    labels = tuple([(name, values) for name, values in named if values])
-    names: dict[Any, tuple[()]] = {labels: ()} if labels else {}
+    names = static_labels(groups=call.group_labels, columns=columns)
     return Decomposition(squares, marks(baseline is not None), marks(bool(pooled)), names)
 
 
@@ -106,7 +115,15 @@ def fvu(
     0.2
     """
     call = prepare(
-        y_true, y_pred, axis, weights, where, nan_policy, groups, num_groups, baseline, pooled
+        {"y_true": y_true, "y_pred": y_pred},
+        axis,
+        weights,
+        where,
+        nan_policy,
+        groups,
+        num_groups,
+        baseline,
+        pooled,
     )
     return summarize(call, _reports.FVU)["fvu"]
 
@@ -131,6 +148,14 @@ def r2(
     0.8
     """
     call = prepare(
-        y_true, y_pred, axis, weights, where, nan_policy, groups, num_groups, baseline, pooled
+        {"y_true": y_true, "y_pred": y_pred},
+        axis,
+        weights,
+        where,
+        nan_policy,
+        groups,
+        num_groups,
+        baseline,
+        pooled,
     )
     return summarize(call, _reports.R2)["r2"]

@@ -122,8 +122,7 @@ class Averager(NamedTuple):
         sums = self.add_up(library, terms, samples | centre, self.axes)
         if "weight" in sums:
             weight = sums.pop("weight")
-            if library.can_look and not library.surely(weight < math.inf):
-                raise ValueError(_bad_value_message(samples))
+            check_weight(library, weight, samples)
             total = weight * centre["scale"] if "scale" in centre else weight
             total = library.where(total != 0, total, 1.0)
         else:
@@ -170,11 +169,14 @@ class Averager(NamedTuple):
         return settled
 
 
-def _bad_value_message(samples: Arrays) -> str:
+def check_weight(library: Library, total: Array, samples: Arrays) -> None:
+    """A bad weight or mask makes the total NaN. That raises, where looking at it is free."""
+    if not library.can_look or library.surely(total < math.inf):
+        return
     rules = {
         "weights": "weights must not be negative, NaN or infinite, nor add up to infinity: "
         "correct them, or leave those samples out with where=",
         "numeric_where": "where must hold only 0 and 1: pass a boolean mask such as "
         "where=mask > 0, or pass the values as weights=",
     }
-    return "; and ".join(rule for name, rule in rules.items() if name in samples)
+    raise ValueError("; and ".join(rule for name, rule in rules.items() if name in samples))

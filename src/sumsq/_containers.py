@@ -69,6 +69,19 @@ def column_labels(*frames: Any) -> tuple[Any, ...]:
     return ()
 
 
+def own_name(series: Any) -> tuple[Any, ...]:
+    name = getattr(series, "name", None)
+    return (name,) if isinstance(name, str) and name and len(series.shape) == 1 else ()
+
+
+def check_columns(name: str, frame: Any, expected: tuple[Any, ...] | None) -> None:
+    if expected and (found := column_labels(frame)) and found != expected:
+        raise ValueError(
+            f"{name} has the columns {list(found)}, and the fit {list(expected)}: select those, in "
+            "that order, or pass a plain array if position is what you mean"
+        )
+
+
 def check_pairing(arguments: Arrays) -> None:
     """Raise where labels show that pairing the arguments by position would be wrong."""
     baseline = arguments.get("baseline")

@@ -1,13 +1,16 @@
 """Dask arrays: the state of each chunk from the usual engines, and a tree of merges above."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import dask.array
+import numpy as np
 
 from . import _containers, _inputs, _state
 from ._inputs import Call, Layout
 from ._libraries import library_of
+from ._libraries.dask import as_delayed
 from ._reports import Report, from_state
 from ._shapes import UNKNOWN, shape_of, without
 from ._summarize import summarize
@@ -18,7 +21,7 @@ _FAN_IN = 16  # states that one task merges
 
 def summarize_chunks(call: Call, report: Report) -> Arrays:
     library, operands, layout, _ = call
-    arrays = _as_dask({name: _placed(operands[name], shape) for name, shape in layout.shapes})
+    arrays = lined_up(operands, layout)
     baseline = arrays.pop("baseline", None)
     outputs = without(tuple(range(arrays["y_true"].ndim)), layout.axes)
     groups = {} if layout.num_groups is None else {"groups": layout.num_groups}
@@ -48,12 +51,40 @@ def summarize_chunks(call: Call, report: Report) -> Arrays:
     constant = []
     if baseline is not None:
         kept = len(layout.axes) - len(groups)  # its groups lie along the first sample axis
-        lined_up = baseline.transpose(
+        ordered = baseline.transpose(
             layout.axes[len(groups) :] + layout.axes[: len(groups)] + outputs
         )
-        constant.append(lined_up[(0,) * kept])
+        constant.append(ordered[(0,) * kept])
     pooled = tuple([len(groups) + outputs.index(axis) for axis in layout.pooled])
     return from_state(library, packed, *constant, pooled=pooled, report=report)
+
+
+def lined_up(operands: Arrays, layout: Layout) -> Arrays:
+    """Dask arrays with the axes of y_true."""
+    return as_dask({name: _placed(x, dict(layout.shapes)[name]) for name, x in operands.items()})
+
+
+def fold_chunks(
+    arrays: Arrays, axes: Axes, of_chunk: Callable[..., Any], merge: Callable[..., Any], *small: Any
+) -> Any:
+    """`of_chunk(chunks, *small)` of chunks with all their outputs, merged in a delayed tree."""
+    indexed = []
+    for name, x in arrays.items():
+        others = without(tuple(range(x.ndim)), axes)
+        if any(x.numblocks[axis] > 1 for axis in others):
+            known = [axis for axis in axes if shape_of(x)[axis] != UNKNOWN]
+            x = x.rechunk(dict.fromkeys(known, "auto") | dict.fromkeys(others, -1))
+        indexed += [x, [f"{axis}" if axis in axes else f"{name} {axis}" for axis in range(x.ndim)]]
+    _, aligned = dask.array.core.unify_chunks(*indexed, warn=False)
+    blocks = np.broadcast_arrays(*[x.to_delayed(optimize_graph=False) for x in aligned])
+    task, shared = dask.delayed(of_chunk), as_delayed(small)
+    parts = [
+        task(dict(zip(arrays, chunks, strict=True)), *shared)
+        for chunks in zip(*[x.flat for x in blocks], strict=True)
+    ]
+    while len(parts) > 1:
+        parts = [dask.delayed(merge)(parts[k : k + _FAN_IN]) for k in range(0, len(parts), _FAN_IN)]
+    return parts[0]
 
 
 def _placed(x: Array, shape: Shape) -> Array:
@@ -64,7 +95,7 @@ def _placed(x: Array, shape: Shape) -> Array:
     return x[tuple([None if n == 1 else slice(None) for n in shape])]
 
 
-def _as_dask(arrays: Arrays) -> Arrays:
+def as_dask(arrays: Arrays) -> Arrays:
     """Host arrays are cut like the Dask arrays beside them."""
     chunks = {
         (axis, n): x.chunks[axis]
@@ -85,9 +116,14 @@ def _as_dask(arrays: Arrays) -> Arrays:
 def _state_of_chunk(
     names: tuple[str, ...], layout: Layout, report: Report, *chunks: Array
 ) -> Array:
-    given = dict(zip(names, chunks, strict=True))
+    call = call_on(dict(zip(names, chunks, strict=True)), layout._replace(pooled=()))
+    return summarize(call, report)["packed"][(None,) * len(layout.axes)]
+
+
+def call_on(chunks: Arrays, layout: Layout) -> Call:
+    given = dict(chunks)
     shape, expected = given["y_true"].shape, dict(layout.shapes)
-    for name, x in list(given.items()):
+    for name, x in chunks.items():
         if any(
             n == UNKNOWN and a != b for n, a, b in zip(expected[name], x.shape, shape, strict=True)
         ):
@@ -99,8 +135,7 @@ def _state_of_chunk(
             given["masked_chunk_of_" + name] = mask
     library, operands = _inputs.gather(given)
     shapes = tuple([(name, tuple(x.shape)) for name, x in operands.items()])
-    call = Call(library, operands, layout._replace(shapes=shapes, pooled=()), None)
-    return summarize(call, report)["packed"][(None,) * len(layout.axes)]
+    return Call(library, operands, layout._replace(shapes=shapes), None)
 
 
 def _merge(states: Array, axis: Axes, keepdims: bool, **_: Any) -> Array:

@@ -2,32 +2,31 @@
 
 import math
 import numbers
-from typing import Any, NamedTuple, NoReturn, TypeAlias
+from typing import Any, NamedTuple
 
 from . import _table
-from ._libraries import Library, library_of
-from ._statistics import ratio
+from ._libraries import Library, elementwise
+from ._static import Labels, Marks, labels_in, refuse_tuple_arithmetic
+from ._statistics import adjusted, ratio, sum_of
 from ._types import Array, Arrays
-
-# A small number held as tuple structure, which JAX and PyTorch keep static; an int would be traced.
-Marks: TypeAlias = tuple[tuple[()], ...]
 
 _ATTRIBUTES = (
     *("n", "weight", "tss", "ess", "rss", "cross"),
     *("fvu", "fvu_bias", "fvu_scale", "fvu_noise"),
     *("r2", "r2_ess", "r2_corr", "explained_variance", "mse", "variance"),
 )
-
-
-def marks(count: int) -> Marks:
-    return ((),) * count
-
-
-def refuse_tuple_arithmetic(self: object, other: object) -> NoReturn:
-    raise TypeError(
-        f"{type(self).__name__} has no + or *: combine batches with Moments.merge, as in "
-        "sumsq.moments(y1, pred1).merge(sumsq.moments(y2, pred2)).decompose()"
-    )
+_MEANINGS = {
+    "tss": "total sum of squares = ess + rss + cross",
+    "ess": "explained",
+    "rss": "residual",
+    "cross": "0 for least squares with an intercept",
+    "fvu": "rss / tss = bias + scale + noise",
+    "fvu_bias": "a shift of the predictions would remove this",
+    "fvu_scale": "a rescaling would then remove this",
+    "fvu_noise": "the rest",
+    "r2": "1 - fvu",
+    "n": "samples that count",
+}
 
 
 class Decomposition(NamedTuple):
@@ -40,7 +39,7 @@ class Decomposition(NamedTuple):
     squares: Arrays
     has_baseline: Marks
     is_pooled: Marks
-    names: dict[tuple[Any, ...], tuple[()]]  # the labels, if any, as a key: keys are static too
+    names: Labels
 
     __add__ = __radd__ = __mul__ = __rmul__ = refuse_tuple_arithmetic  # type: ignore[misc]
 
@@ -57,77 +56,77 @@ class Decomposition(NamedTuple):
     @property
     def tss(self) -> Array:
         """The total sum of squares, `Σ(y - b)²`."""
-        return _apply(_sum, self.squares["total"], self.weight)
+        return elementwise(sum_of, self.squares["total"], self.weight)
 
     @property
     def ess(self) -> Array:
         """The explained sum of squares, `Σ(pred - b)²`."""
-        return _apply(_sum, self.squares["explained"], self.weight)
+        return elementwise(sum_of, self.squares["explained"], self.weight)
 
     @property
     def rss(self) -> Array:
         """The residual sum of squares, `Σe²`."""
-        return _apply(_sum, self.squares["residual"], self.weight)
+        return elementwise(sum_of, self.squares["residual"], self.weight)
 
     @property
     def cross(self) -> Array:
         """`2 Σ e (pred - b)`, which is 0 for least squares with an intercept."""
-        return _apply(_sum, self.squares["cross"], self.weight)
+        return elementwise(sum_of, self.squares["cross"], self.weight)
 
     @property
     def mse(self) -> Array:
         """`rss / weight`."""
-        return _apply(_mean, self.squares["residual"], self.weight)
+        return elementwise(_mean, self.squares["residual"], self.weight)
 
     @property
     def variance(self) -> Array:
         """`tss / weight`."""
-        return _apply(_mean, self.squares["total"], self.weight)
+        return elementwise(_mean, self.squares["total"], self.weight)
 
     @property
     def fvu(self) -> Array:
         """The fraction of variance unexplained, `rss / tss`."""
-        return _apply(ratio, self.squares["residual"], self.squares["total"])
+        return elementwise(ratio, self.squares["residual"], self.squares["total"])
 
     @property
     def fvu_bias(self) -> Array:
         """The part of `fvu` that a shift of the predictions would remove."""
-        return _apply(ratio, self.squares["bias"], self.squares["total"])
+        return elementwise(ratio, self.squares["bias"], self.squares["total"])
 
     @property
     def fvu_scale(self) -> Array:
         """The part of `fvu` that a rescaling of the predictions would remove after the shift."""
-        return _apply(ratio, self.squares["scale"], self.squares["total"])
+        return elementwise(ratio, self.squares["scale"], self.squares["total"])
 
     @property
     def fvu_noise(self) -> Array:
         """The part of `fvu` that no shift or rescaling removes."""
-        return _apply(ratio, self.squares["noise"], self.squares["total"])
+        return elementwise(ratio, self.squares["noise"], self.squares["total"])
 
     @property
     def r2(self) -> Array:
         """The coefficient of determination, `1 - fvu`."""
-        return _apply(_complement, self.squares["residual"], self.squares["total"])
+        return elementwise(_complement, self.squares["residual"], self.squares["total"])
 
     @property
     def r2_ess(self) -> Array:
         """`ess / tss`."""
-        return _apply(ratio, self.squares["explained"], self.squares["total"])
+        return elementwise(ratio, self.squares["explained"], self.squares["total"])
 
     @property
     def r2_corr(self) -> Array:
         """The squared correlation of target and prediction; 0 for a constant prediction."""
-        return _apply(ratio, self.squares["correlated"], self.squares["var_y"])
+        return elementwise(ratio, self.squares["correlated"], self.squares["var_y"])
 
     @property
     def explained_variance(self) -> Array:
         """`1 - var(e) / var(y)`."""
-        return _apply(_complement, self.squares["var_e"], self.squares["var_y"])
+        return elementwise(_complement, self.squares["var_e"], self.squares["var_y"])
 
     @property
     def labels(self) -> dict[str, tuple[Any, ...]] | None:
         """The labels along each axis, under "groups" and "columns", where host data had them."""
-        return dict(next(iter(self.names))) if self.names else None
+        return labels_in(self.names) or None
 
     def adjusted_r2(self, num_predictors: int) -> Array:
         """`1 - fvu (n - 1) / (n - k - 1)`; with a baseline, `1 - fvu n / (n - k)`.
@@ -141,26 +140,33 @@ class Decomposition(NamedTuple):
             raise TypeError(f"num_predictors must be an int, not {num_predictors!r}")
         if num_predictors < 0:
             raise ValueError(f"num_predictors must be 0 or more, not {num_predictors}")
-        means = 0 if self.has_baseline else 1
-        return _apply(_adjusted, self.fvu, self.n, means=means, predictors=int(num_predictors))
+        # Whether a fit has a constant is known only from its values.
+        means = self.squares.get("fitted_means", self.n * 0 + (0 if self.has_baseline else 1))
+        return elementwise(_adjusted, self.fvu, self.n, means, predictors=int(num_predictors))
 
     def to_dict(self) -> Arrays:
         """Every attribute by name, as arrays that stay on their device."""
         return {name: getattr(self, name) for name in _ATTRIBUTES}
 
     def __repr__(self) -> str:
-        return f"Decomposition(n={self.n!r}, ...)" if library_of(self.n).is_lazy else str(self)
+        return _table.represent(self, self.n)
 
     def __str__(self) -> str:
-        return _table.describe(self)
+        return _table.as_text(self)
 
+    def _repr_html_(self) -> str | None:
+        return _table.as_html(self, self.n)
 
-def _apply(function: Any, *arrays: Array, **static: Any) -> Array:
-    return library_of(arrays[0]).by_outputs(function, arrays[0].ndim, (), *arrays, **static)
-
-
-def _sum(library: Library, mean: Array, weight: Array) -> Array:
-    return mean * weight
+    def _tables(self) -> list[_table.Table] | None:
+        if (squares := _table.on_host(self.squares)) is None:
+            return None
+        values = {name: getattr(self._replace(squares=squares), name) for name in _MEANINGS}
+        if self.n.ndim == 0:
+            rows = [[name, _table.number(name, x), _MEANINGS[name]] for name, x in values.items()]
+            return [_table.Table([], rows, [], has_comments=True)]
+        labels = labels_in(self.names)
+        corner = "group" if "groups" in labels else "output"
+        return [_table.grid(corner, values, _table.labels_along(labels, self.n.ndim))]
 
 
 def _mean(library: Library, mean: Array, weight: Array) -> Array:
@@ -171,8 +177,5 @@ def _complement(library: Library, part: Array, whole: Array) -> Array:
     return 1 - ratio(library, part, whole)
 
 
-def _adjusted(library: Library, fvu: Array, n: Array, *, means: int, predictors: int) -> Array:
-    xp = library.xp
-    freedom = n - (means + predictors)
-    penalty = (n - means) / xp.where(freedom > 0, freedom, 1.0)
-    return library.unwrap(xp.where(freedom > 0, 1 - fvu * penalty, math.nan))
+def _adjusted(library: Library, fvu: Array, n: Array, means: Array, *, predictors: int) -> Array:
+    return adjusted(library, fvu, n - means, n - means - predictors)

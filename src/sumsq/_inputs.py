@@ -10,6 +10,8 @@ from ._libraries import NUMPY, Library, library_of
 from ._shapes import UNKNOWN, shape_of, without
 from ._types import Array, Arrays, Axes, Axis, NanPolicy, Pooled, Shape
 
+_LABELS = ("groups", "clusters")
+
 
 class Layout(NamedTuple):
     """The structure of a call, apart from its values. Axes are those of `y_true`."""
@@ -25,6 +27,11 @@ class Layout(NamedTuple):
         """The axes that the results lack."""
         return self.axes + self.pooled
 
+    def samples_first(self) -> "Layout":
+        """The axes once all samples lie along the first."""
+        pooled = [1 + axis - sum(a < axis for a in self.axes) for axis in self.pooled]
+        return self._replace(axes=(0,), pooled=tuple(pooled))
+
 
 class Call(NamedTuple):
     library: Library
@@ -34,8 +41,7 @@ class Call(NamedTuple):
 
 
 def prepare(
-    y_true: Any,
-    y_pred: Any,
+    series: Arrays,
     axis: Axis,
     weights: Any,
     where: Any,
@@ -45,10 +51,13 @@ def prepare(
     baseline: Any = None,
     pooled: Pooled = False,
 ) -> Call:
-    """The library of a call, its operands by role, and how they line up."""
+    """The library of a call, its operands by role, and how they line up.
+
+    `series` has the target, then predictions, and perhaps clusters.
+    """
     if nan_policy not in ("propagate", "omit"):
         raise ValueError(f"nan_policy must be 'propagate' or 'omit', not {nan_policy!r}")
-    given = {"y_true": y_true, "y_pred": y_pred}
+    given, target = dict(series), next(iter(series))
     for name, value in (("weights", weights), ("where", where), ("baseline", baseline)):
         if value is not None:
             given[name] = value
@@ -62,7 +71,7 @@ def prepare(
         raise ValueError("num_groups is given without groups: pass a label per sample in groups")
     num_groups = check_num_groups(num_groups) if labels is None else len(labels)
     library, arrays = gather(given)
-    shape = shape_of(arrays["y_true"])
+    shape = shape_of(arrays[target])
     axes = sample_axes(axis, shape)
 
     operands, shapes = {}, {}
@@ -71,7 +80,9 @@ def prepare(
             role, order, placed = _place_baseline(shape_of(x), shape, axes, num_groups)
         else:
             role, order, placed = _place(name, x, shape, axes)
-        found = {role: x}
+        found = {role: x} if name != target else {"y_true": x}
+        if len(series) == 1 and name == target:
+            found["y_pred"] = x  # which the engines expect, and leave unread
         if (mask := _containers.mask_of(given[name])) is not None:
             found["masked_" + name] = mask
         for key, value in found.items():
@@ -79,8 +90,10 @@ def prepare(
             shapes[key] = placed
 
     results = without(tuple(range(len(shape))), axes)
+    for name in _LABELS:
+        if name in operands:
+            _check_labels(name, operands[name], shapes[name], results)
     if groups is not None:
-        _check_groups(operands["groups"], shapes["groups"], results)
         results = (-1, *results)
     chosen = pooled_axes(pooled, len(results), None if groups is None else 0)
     layout = Layout(
@@ -125,10 +138,8 @@ def move_to(library: Library, arrays: Arrays) -> Arrays:
     for name, x in arrays.items():
         if library is not NUMPY and library_of(x) is NUMPY:
             # Converted here, since a 32-bit library would wrap large integers.
-            dtype: Any = (
-                bool if x.dtype == bool else np.float64 if library.is_double else np.float32
-            )
-            if name == "groups":
+            dtype = bool if x.dtype == bool else library.host_dtype
+            if name in _LABELS:
                 x, dtype = x.astype(np.int64).clip(-1, 2**31 - 1), np.int32
             with np.errstate(all="ignore"):
                 moved[name] = library.from_host(np.array(x, dtype, order="C"))
@@ -166,7 +177,7 @@ def check_num_groups(num_groups: Any) -> int | None:
     return int(num_groups)
 
 
-def _check_groups(groups: Array, placed: Shape, outputs: Axes) -> None:
+def _check_labels(name: str, groups: Array, placed: Shape, outputs: Axes) -> None:
     if not library_of(groups).is_integral(groups):
         raise TypeError(
             f"with num_groups, groups must be integers in range(num_groups), not {groups.dtype}: "
@@ -174,7 +185,7 @@ def _check_groups(groups: Array, placed: Shape, outputs: Axes) -> None:
         )
     if any(placed[axis] != 1 for axis in outputs):
         raise ValueError(
-            f"groups has shape {tuple(groups.shape)}, so a sample's outputs differ in their "
+            f"{name} has shape {tuple(groups.shape)}, so a sample's outputs differ in their "
             "labels: give it the shape of the sample axes, or make those axes samples too"
         )
 
@@ -249,14 +260,14 @@ def _place(name: str, x: Array, shape: Shape, axes: Axes) -> tuple[str, Axes, Sh
     role = "numeric_where" if name == "where" and x.dtype != library_of(x).xp.bool else name
     if _pairs(own, shape):
         return role, (), shape
-    if (UNKNOWN in own) != (UNKNOWN in shape) and (name == "y_pred" or not _broadcasts(own, shape)):
+    if (UNKNOWN in own) != (UNKNOWN in shape) and ("pred" in name or not _broadcasts(own, shape)):
         raise ValueError(
             f"one of y_true and {name} has a length that Dask has yet to compute: call "
             "compute_chunk_sizes() on it, or filter both in the same way"
         )
-    if name == "y_pred":
+    if "pred" in name:
         raise ValueError(
-            f"y_true has shape {shape} and y_pred {own}: they must be the same, since nothing is "
+            f"y_true has shape {shape} and {name} {own}: they must be the same, since nothing is "
             "broadcast. Reshape or broadcast one of them yourself."
         )
     if _broadcasts(own, shape):

@@ -10,7 +10,7 @@ from ._types import Array, Axis, Pooled
 
 
 def state_of(y_true: Any, y_pred: Any, axis: Axis, mask: Any, weights: Any) -> Array:
-    call = prepare(y_true, y_pred, axis, weights, mask, "propagate")
+    call = prepare({"y_true": y_true, "y_pred": y_pred}, axis, weights, mask, "propagate")
     return summarize(call, _reports.FVU_MOMENTS, is_repeated=True)["packed"]
 
 

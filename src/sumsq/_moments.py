@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _containers, _inputs, _state
-from ._decomposition import Decomposition, Marks, marks, refuse_tuple_arithmetic
+from ._decomposition import Decomposition
 from ._libraries import Library, library_of
 from ._merging import merge_states
 from ._reports import DECOMPOSITION, Report, from_state
 from ._shapes import shape_of, without
+from ._static import Marks, marks, refuse_tuple_arithmetic
 from ._terms import ALL_TERMS
 from ._types import Array, Arrays, Axis, Pooled, Shape
 

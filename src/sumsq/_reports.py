@@ -36,6 +36,7 @@ def _r2(library: Library, squares: Arrays) -> Arrays:
 
 MOMENTS = Report(ALL_TERMS, _state.pack)
 FVU_MOMENTS = Report(FVU_TERMS, _state.pack)
+TARGET_MOMENTS = Report(("count", "weight", "y", "yy"), _state.pack)
 DECOMPOSITION = Report(ALL_TERMS, all_squares)
 FVU = Report(FVU_TERMS, fvu_squares, _fvu)
 R2 = Report(FVU_TERMS, fvu_squares, _r2)

@@ -17,7 +17,7 @@ SHAPE = (2, len(ALL_TERMS))
 
 def pack(library: Library, averages: Averages, baseline: None) -> Arrays:
     """Terms that were not averaged are 0. They have no effect on the others in a merge."""
-    zeros = library.full(averages.values["rr"].shape, 0.0)
+    zeros = library.full(averages.values["yy"].shape, 0.0)
     high = {"count": averages.count + zeros, "weight": averages.weight + zeros}
     high = high | averages.values | averages.pivots
     fields = [high.get(name, zeros) for name in ALL_TERMS]

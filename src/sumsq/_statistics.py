@@ -92,3 +92,14 @@ def ratio(library: Library, part: Array, whole: Array) -> Array:
     # IEEE division by 0; a mean square that under- or overflowed must not give a finite ratio.
     undefined = xp.where(whole == 0, library.constant(part) * math.inf, math.nan)
     return library.unwrap(xp.where(defined, quotient, undefined))
+
+
+def sum_of(library: Library, mean: Array, weight: Array) -> Array:
+    return mean * weight
+
+
+def adjusted(library: Library, fvu: Array, df_total: Array, df_resid: Array) -> Array:
+    """Adjusted R², which is NaN where no degree of freedom is left."""
+    xp = library.xp
+    penalty = df_total / xp.where(df_resid > 0, df_resid, 1.0)
+    return library.unwrap(xp.where(df_resid > 0, 1 - fvu * penalty, math.nan))

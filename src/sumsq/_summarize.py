@@ -77,23 +77,26 @@ def _without_strays(library: Library, averages: Averages) -> Averages:
     return Averages(kept(count), kept(weight), pivots, values)
 
 
-def _by_groups(library: Library, operands: Arrays, *, layout: Layout, report: Report) -> Arrays:
-    """All samples along the first axis, where the results have the groups."""
+def samples_first(library: Library, operands: Arrays, layout: Layout) -> Arrays:
+    """The operands lined up, with all samples along the first axis."""
     xp, arrays = library.xp, _line_up(library, operands, layout)
-    outputs = _output_axes(arrays, layout)
-    arrays = {
+    order = layout.axes + _output_axes(arrays, layout)
+    return {
         name: xp.reshape(
-            xp.permute_dims(x, layout.axes + outputs),
+            xp.permute_dims(x, order),
             (size_along(x.shape, layout.axes), *without(x.shape, layout.axes)),
         )
         for name, x in arrays.items()
     }
-    pooled = tuple([1 + outputs.index(axis) for axis in layout.pooled])
-    add_up: AddUp = (
-        host.add_up_by_group if library is NUMPY else functools.partial(segments.add_up, trees=[])
-    )
-    results = _compute(library, arrays, add_up, layout._replace(axes=(0,), pooled=pooled), report)
-    return {name: library.drop_axes(x, pooled) for name, x in results.items()}
+
+
+def _by_groups(library: Library, operands: Arrays, *, layout: Layout, report: Report) -> Arrays:
+    """The results have the groups where the operands have the samples."""
+    add_up: AddUp = functools.partial(segments.add_up, trees=[])
+    add_up = host.add_up_by_group if library is NUMPY else add_up
+    arrays, layout = samples_first(library, operands, layout), layout.samples_first()
+    results = _compute(library, arrays, add_up, layout, report)
+    return {name: library.drop_axes(x, layout.pooled) for name, x in results.items()}
 
 
 def _at_once(library: Library, operands: Arrays, *, layout: Layout, report: Report) -> Arrays:
@@ -199,8 +202,9 @@ def _output_axes(arrays: Arrays, layout: Layout) -> Shape:
 def _line_up(library: Library, operands: Arrays, layout: Layout) -> Arrays:
     """The operands with the axes of y_true, and all but the baseline with a value per sample."""
     xp, shape, arrays = library.xp, operands["y_true"].shape, {}
-    for name, placed in layout.shapes:
-        x = operands[name]
+    shapes = dict(layout.shapes)
+    for name, x in operands.items():
+        placed = shapes[name]
         if x.shape != shape:
             x = xp.reshape(x, placed)
             full = [shape[axis] if axis in layout.axes else n for axis, n in enumerate(placed)]

@@ -1,66 +1,109 @@
-"""A decomposition as a text table."""
+"""Results as tables, in text and in HTML."""
 
-from typing import TYPE_CHECKING, Any
+import html
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from ._libraries import library_of
+from ._types import Array, Arrays
 
-if TYPE_CHECKING:
-    from ._decomposition import Decomposition
-
-_MEANINGS = {
-    "tss": "total sum of squares = ess + rss + cross",
-    "ess": "explained",
-    "rss": "residual",
-    "cross": "0 for least squares with an intercept",
-    "fvu": "rss / tss = bias + scale + noise",
-    "fvu_bias": "a shift of the predictions would remove this",
-    "fvu_scale": "a rescaling would then remove this",
-    "fvu_noise": "the rest",
-    "r2": "1 - fvu",
-    "n": "samples that count",
-}
-_MAX_ROWS = 20
+_MAX_ROWS = 24
+_COUNTS = ("n", "df", "df_model", "df_resid")
 
 
-def describe(decomposition: "Decomposition") -> str:
-    """One line per quantity for a single output, one line per output for several."""
-    n, library = decomposition.n, library_of(decomposition.n)
-    # tree.map allows any leaves, and a trace has no values.
-    squares = library.all_to_host(decomposition.squares) if hasattr(n, "shape") else None
-    if squares is None:
-        return f"Decomposition(n={n!r}, ...)"
-    on_host = decomposition._replace(squares=squares)
-    values: dict[str, Any] = {name: getattr(on_host, name) for name in _MEANINGS}
-    if n.ndim == 0:
-        lines = _align([[name, _format(name, value)] for name, value in values.items()])
-        return "\n".join(map("  ".join, zip(lines, _MEANINGS.values(), strict=True)))
+class Table(NamedTuple):
+    header: list[str]  # perhaps empty
+    rows: list[list[str]]  # a label and its values, or one cell that spans the table
+    notes: list[str]
+    has_comments: bool = False  # as the last cell of each row
 
-    labels = decomposition.labels or {}
-    along: list[Any] = [range(length) for length in values["n"].shape]
-    along[0] = labels.get("groups", along[0])
-    along[-1] = labels.get("columns", along[-1])
-    size, half = values["n"].size, _MAX_ROWS // 2
-    rows = [["group" if "groups" in labels else "output", *values]]
+
+class Tabular(Protocol):
+    def _tables(self) -> list[Table] | None:
+        """None where there are no values, as in a trace."""
+
+
+def on_host(arrays: Arrays) -> Arrays | None:
+    if not all(hasattr(x, "shape") for x in arrays.values()):  # tree.map allows any leaves
+        return None
+    return library_of(next(iter(arrays.values()))).all_to_host(arrays)
+
+
+def number(name: str, value: float) -> str:
+    return f"{value:.0f}" if name in _COUNTS else f"{value + 0:.6g}"  # + 0 turns -0 into 0
+
+
+def grid(corner: str, values: Arrays, along: Sequence[Sequence[Any] | None]) -> Table:
+    """A column for each array, and a row for each element. `along` has the labels of each axis."""
+    first = next(iter(values.values()))
+    size, half, rows = first.size, _MAX_ROWS // 2, []
     for flat in range(size) if size <= _MAX_ROWS else (*range(half), *range(size - half, size)):
-        index = np.unravel_index(flat, values["n"].shape)
-        label = ",".join(str(names[i]) for names, i in zip(along, index, strict=True))
-        text = label if label.isprintable() else repr(label)
-        rows.append([text, *(_format(name, value[index]) for name, value in values.items())])
-    lines = _align(rows)
+        index = np.unravel_index(flat, first.shape)
+        label = ",".join(
+            str(names[i] if names else i) for names, i in zip(along, index, strict=True)
+        )
+        cells = [number(name, x[index]) for name, x in values.items()]
+        rows.append([label if label.isprintable() else repr(label), *cells])
     if size > _MAX_ROWS:
-        lines.insert(1 + half, f"... {size - _MAX_ROWS} more outputs")
-    return "\n".join(lines)
+        rows.insert(half, [f"... {size - _MAX_ROWS} more rows"])
+    return Table([corner, *values], rows, [])
 
 
-def _format(name: str, value: float) -> str:
-    return f"{value:.0f}" if name == "n" else f"{value + 0:.6g}"  # + 0 turns -0 into 0
+def labels_along(labels: dict[str, tuple[Any, ...]], ndim: int) -> list[Sequence[Any] | None]:
+    along: list[Sequence[Any] | None] = [labels.get("groups"), *[None] * (ndim - 1)]
+    along[-1] = labels.get("columns", along[-1])
+    return along
 
 
-def _align(rows: list[list[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join([label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
-        for label, *cells in rows
+def represent(result: Tabular, array: Array) -> str:
+    """The text, unless showing it unasked would start a computation."""
+    return _brief(result) if library_of(array).is_lazy else as_text(result)
+
+
+def _brief(result: Tabular) -> str:
+    return f"{type(result).__name__}(...)"
+
+
+def as_text(result: Tabular) -> str:
+    tables = result._tables()
+    return _brief(result) if tables is None else "\n\n".join(map(_text, tables))
+
+
+def _text(table: Table) -> str:
+    rows = [table.header, *table.rows] if table.header else table.rows
+    widths = [max(map(len, cells)) for cells in zip(*[r for r in rows if r[1:]], strict=True)]
+    if table.has_comments:
+        widths[-1] = 0
+    lines = [
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
     ]
+    return "\n".join([*map(str.rstrip, lines), *table.notes])
+
+
+def as_html(result: Tabular, array: Array) -> str | None:
+    tables = None if library_of(array).is_lazy else result._tables()
+    # The classes keep a notebook from reading the text between two dollar signs as TeX.
+    opening = '<div class="tex2jax_ignore mathjax_ignore">'
+    return None if tables is None else opening + "".join(map(_html, tables)) + "</div>"
+
+
+def _html(table: Table) -> str:
+    def element(tag: str, text: str, attributes: str = "") -> str:
+        return f"<{tag}{attributes}>{html.escape(text)}</{tag}>"
+
+    left, lines = ' style="text-align: left"', []
+    for label, *cells in table.rows:
+        if not cells:
+            lines.append(element("td", label, f' colspan="{len(table.header)}"{left}'))
+            continue
+        styles = [""] * (len(cells) - 1) + [left if table.has_comments else ""]
+        lines.append(
+            element("th", label, left) + "".join(map(element, ["td"] * len(cells), cells, styles))
+        )
+    header = "".join(element("th", name) for name in table.header)
+    head = f"<thead><tr>{header}</tr></thead>" if header else ""
+    body = "".join(f"<tr>{line}</tr>" for line in lines)
+    notes = "".join(element("p", note) for note in table.notes)
+    return f"<table>{head}<tbody>{body}</tbody></table>{notes}"

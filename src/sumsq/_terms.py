@@ -50,6 +50,29 @@ def series(sample: Arrays, names: Collection[str]) -> Arrays:
     return found
 
 
+def keep_and_weight(sample: Arrays, select: Select, omit_nan: bool = False) -> tuple[Array, Array]:
+    """Whether a sample counts, and its weight: 0 if it does not count, NaN if it is invalid."""
+    conditions = [~flag for name, flag in sample.items() if name.startswith("masked_")]
+    weight: Array = 1.0
+    if "where" in sample:
+        conditions.append(sample["where"])
+    if "weights" in sample:
+        conditions.append(sample["weights"] != 0.0)
+        weight = select(sample["weights"] >= 0.0, sample["weights"], math.nan)
+    if "numeric_where" in sample:
+        mask = sample["numeric_where"]
+        conditions.append(mask != 0.0)
+        weight = select((mask == 0.0) | (mask == 1.0), weight, math.nan)
+    if omit_nan:
+        conditions.append(sample["y_true"] == sample["y_true"])
+    if not conditions:
+        return None, None
+    keep = conditions[0]
+    for condition in conditions[1:]:
+        keep = keep & condition
+    return keep, select(keep, weight, 0.0)
+
+
 class Terms(NamedTuple):
     """A choice of weighted terms to add up over the samples."""
 
@@ -74,7 +97,7 @@ class Terms(NamedTuple):
         `sample` holds the inputs, a `pivot_<series>` for each series, and perhaps a `scale` for
         the weights. Terms are made one at a time, so that few temporaries are alive at once.
         """
-        keep, weight = self._keep_and_weight(sample, select)
+        keep, weight = keep_and_weight(sample, select, self.omit_nan)
         if keep is not None:
             yield "weight", (weight,)
             if "count" in self.summed(sample):
@@ -97,25 +120,3 @@ class Terms(NamedTuple):
             for name in _STARTING_WITH[s]:
                 if name in self.names:
                     yield name, (weighted, values[name[1]]) if name[1:] else (weighted,)
-
-    def _keep_and_weight(self, sample: Arrays, select: Select) -> tuple[Array, Array]:
-        """Whether a sample counts, and its weight: 0 if it does not count, NaN if it is invalid."""
-        conditions = [~flag for name, flag in sample.items() if name.startswith("masked_")]
-        weight: Array = 1.0
-        if "where" in sample:
-            conditions.append(sample["where"])
-        if "weights" in sample:
-            conditions.append(sample["weights"] != 0.0)
-            weight = select(sample["weights"] >= 0.0, sample["weights"], math.nan)
-        if "numeric_where" in sample:
-            mask = sample["numeric_where"]
-            conditions.append(mask != 0.0)
-            weight = select((mask == 0.0) | (mask == 1.0), weight, math.nan)
-        if self.omit_nan:
-            conditions.append(sample["y_true"] == sample["y_true"])
-        if not conditions:
-            return None, None
-        keep = conditions[0]
-        for condition in conditions[1:]:
-            keep = keep & condition
-        return keep, select(keep, weight, 0.0)

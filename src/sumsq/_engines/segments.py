@@ -26,12 +26,10 @@ def add_up(
     """
     centre = {name: x for name, x in operands.items() if is_centre(name)}
     samples = {name: x for name, x in operands.items() if name not in centre}
-    (size, *outputs), bins = operands["y_true"].shape, centre["pivot_y"].shape[0]
+    outputs, bins = operands["y_true"].shape[1:], centre["pivot_y"].shape[0]
     rows = max(library.chunk / max(1, math.prod(outputs)), 4 * bins)  # more than their sums
-    chunks = [[x] if size <= rows else library.split(x, int(rows)) for x in samples.values()]
     totals: Arrays = {}
-    for number, arrays in enumerate(zip(*chunks, strict=True)):
-        chunk = dict(zip(samples, arrays, strict=True))
+    for number, chunk in enumerate(library.chunks(samples, rows)):
         labels = chunk.pop("groups")
         if trees is not None and number == len(trees):
             trees.append(_tree(library, labels, bins))

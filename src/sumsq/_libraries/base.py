@@ -1,6 +1,6 @@
 """The few things that the statistics need and the array API standard leaves to each library."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
@@ -37,6 +37,10 @@ class Library:
         return bool(self.dtype != self.xp.float32)
 
     @property
+    def host_dtype(self) -> Any:
+        return np.float64 if self.is_double else np.float32
+
+    @property
     def index_dtype(self) -> Any:
         return self.xp.int64 if self.is_double else self.xp.int32
 
@@ -54,6 +58,11 @@ class Library:
     def chunk(self) -> float:
         """How many elements one operation should take, so that its temporaries stay small."""
         return 2**25  # on a GPU, it must also outlast its launch
+
+    @property
+    def qr_block(self) -> int:
+        """How many elements one QR should take."""
+        return int(min(self.chunk, 2**25))
 
     @property
     def can_pick_samples(self) -> bool:
@@ -159,6 +168,66 @@ class Library:
 
     def split(self, x: Array, rows: int) -> list[Array]:
         return [x[at : min(at + rows, x.shape[0]), ...] for at in range(0, x.shape[0], rows)]
+
+    def chunks(self, arrays: Arrays, rows: float) -> list[Arrays]:
+        """The arrays, cut alike along their first axis."""
+        if next(iter(arrays.values())).shape[0] <= rows:
+            return [dict(arrays)]
+        parts = zip(*[self.split(x, int(rows)) for x in arrays.values()], strict=True)
+        return [dict(zip(arrays, part, strict=True)) for part in parts]
+
+    def by_rows(self, function: Callable[..., Array], x: Array, width: int, *small: Array) -> Array:
+        """`run`, for a function that gives `width` columns for each row of `x`."""
+        chunks = self.chunks({"x": x}, max(64, self.chunk / x.shape[1]))
+        return self.xp.concat([self.run(function, part["x"], *small) for part in chunks], axis=-2)
+
+    def fold_rows(
+        self,
+        function: Callable[[Arrays], Result],
+        merge: Callable[[Result], Result],
+        arrays: Arrays,
+        rows: int,
+    ) -> Result:
+        """`function` of blocks of at least so many rows, and `merge` of its results, stacked."""
+        size = next(iter(arrays.values())).shape[0]
+        blocks, parts = max(1, size // rows), []
+        for k in range(blocks):
+            cut = slice(size * k // blocks, size * (k + 1) // blocks)
+            parts.append(
+                function({n: x[cut, ...] for n, x in arrays.items()} if blocks > 1 else arrays)
+            )
+            if len(parts) == 64 or 0 < k == blocks - 1:
+                parts = [merge(self.stack_fields(parts))]
+        return parts[0]
+
+    def stack_fields(self, records: Sequence[Any]) -> Any:
+        """Named tuples of arrays, as one of stacked arrays."""
+        return type(records[0])(
+            *[self.xp.stack(list(field)) for field in zip(*records, strict=True)]
+        )
+
+    def scan(self, step: Callable[..., Any], state: Any, items: tuple[Array, ...]) -> Any:
+        """As `jax.lax.scan`, for steps that each give one array."""
+        outputs = []
+        for k in range(items[0].shape[0]):
+            state, output = step(state, tuple([x[k, ...] for x in items]))
+            outputs.append(output)
+        return state, self.xp.stack(outputs)
+
+    def unless_differentiated(
+        self, plain: Callable[[Arrays], Result], smooth: Callable[[Arrays], Result], arrays: Arrays
+    ) -> Result:
+        """`plain(arrays)`, but the equal `smooth(arrays)` wherever a derivative is taken."""
+        return plain(arrays)
+
+    def inverse_cholesky(self, x: Array) -> Array:
+        """The inverse of the upper Cholesky factor, without a check that would wait for it."""
+        return self.xp.linalg.inv(self.xp.linalg.cholesky(x).T)
+
+    def on_host(self, function: Callable[..., Array], *arrays: Array) -> Array:
+        """A NumPy function, in float64, whose result is shaped like the first array."""
+        found = function(*[np.asarray(self.to_host(x), float) for x in arrays])
+        return self.unwrap(self.from_host(np.asarray(found, self.host_dtype)))
 
     def constant(self, x: Array) -> Array:
         """`x` without a gradient."""

@@ -11,12 +11,28 @@ import numpy as np
 
 from .._shapes import without
 from .._types import Array, Arrays, Axes
-from . import library_of
+from . import NUMPY, library_of
 from .base import Library
 
 
 class Dask(Library):
     is_lazy: ClassVar[bool] = True
+
+    def run(self, function: Callable[..., Any], *arrays: Any, **static: Any) -> Any:
+        """As one task, for small arrays. A run on zeros shows the form of the result."""
+        like = NUMPY.run(function, *_map(lambda x: np.zeros(x.shape, x.dtype), arrays), **static)
+        task = dask.delayed(functools.partial(_run_whole, function, static))
+        return from_delayed(task(*as_delayed(arrays)), like)
+
+    def by_rows(self, function: Callable[..., Array], x: Array, width: int, *small: Array) -> Array:
+        rows = x.rechunk({1: -1}) if x.numblocks[1] > 1 else x
+        task = functools.partial(_run_on_blocks, function, {})
+        return rows.map_blocks(
+            task, *as_delayed(small), chunks=(x.chunks[0], (width,)), dtype=float
+        )
+
+    def on_host(self, function: Callable[..., Array], *arrays: Array) -> Array:
+        return dask.array.map_blocks(function, *arrays, dtype=float)
 
     def by_outputs(
         self, function: Callable[..., Any], ndim: int, dropped: Axes, *arrays: Array, **static: Any
@@ -24,7 +40,7 @@ class Dask(Library):
         kept = without(tuple(range(ndim)), dropped)
         # A run on one output shows the form of the result.
         one = [np.zeros((1,) * ndim + x.shape[ndim:]) for x in arrays]
-        like = library_of(one[0]).run(function, *one, **static)
+        like = NUMPY.run(function, *one, **static)
         trailing = (len(like),) if isinstance(like, dict) else like.shape[len(kept) :]
         new_axes = {f"new {axis}": n for axis, n in enumerate(trailing)}
         indexed = []
@@ -56,6 +72,32 @@ class Dask(Library):
 
     def is_real(self, x: Array) -> bool:
         return bool(np.can_cast(x.dtype, np.longdouble))
+
+
+def _map(function: Callable[[Array], Any], tree: Any) -> Any:
+    if isinstance(tree, dict):
+        return {name: _map(function, x) for name, x in tree.items()}
+    return [_map(function, x) for x in tree] if isinstance(tree, (list, tuple)) else function(tree)
+
+
+def as_delayed(arrays: Any) -> Any:
+    """Each array whole. Optimising them one by one would compute what they share for each."""
+    return _map(lambda x: x.rechunk(-1).to_delayed(optimize_graph=False).item(), arrays)
+
+
+def from_delayed(value: Any, like: Any) -> Any:
+    """A delayed array, or a dict or list of them, as Dask arrays with the form of `like`."""
+    if isinstance(like, dict):
+        return {name: from_delayed(value[name], x) for name, x in like.items()}
+    if isinstance(like, list):
+        return [from_delayed(value[place], x) for place, x in enumerate(like)]
+    return dask.array.from_delayed(value, like.shape, like.dtype)
+
+
+def _run_whole(function: Callable[..., Any], static: dict[str, Any], *arrays: Any) -> Any:
+    first = arrays[0] if arrays else np.zeros(0)
+    library = library_of(next(iter(first.values())) if isinstance(first, dict) else first)
+    return library.run(function, *arrays, **static)
 
 
 def _run_on_blocks(function: Callable[..., Any], static: dict[str, Any], *blocks: Array) -> Array:

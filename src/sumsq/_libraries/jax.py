@@ -13,6 +13,7 @@ from .._shapes import without
 from .._terms import Factors, product
 from .._types import Array, Arrays, Axes
 from .base import Library, Result
+from .numpy import NUMPY
 
 _WORTH_A_GUESS = 2**15  # elements
 _CHUNK = 2**20  # elements
@@ -39,6 +40,10 @@ class Jax(Library):
     def can_pick_samples(self) -> bool:
         return bool(jax.device_count() == 1)  # else it may have to travel between devices
 
+    @property
+    def qr_block(self) -> int:
+        return 2**17 if jax.default_backend() == "cpu" else 2**24
+
     def run(self, function: Callable[..., Result], *arrays: Any, **static: Any) -> Result:
         result: Result = _jitted(function, tuple(static))(self, *arrays, **static)
         return result
@@ -58,6 +63,50 @@ class Jax(Library):
 
     def is_real(self, x: Array) -> bool:
         return any(jnp.issubdtype(x.dtype, kind) for kind in (jnp.floating, jnp.integer, jnp.bool))
+
+    def fold_rows(
+        self,
+        function: Callable[[Arrays], Result],
+        merge: Callable[[Result], Result],
+        arrays: Arrays,
+        rows: int,
+    ) -> Result:
+        whole = next(iter(arrays.values())).shape[0] // rows - 1  # and a last one, with the rest
+        if whole < 1:
+            return function(arrays)
+
+        def block(start: Array) -> Result:
+            cut = functools.partial(
+                jax.lax.dynamic_slice_in_dim, start_index=start, slice_size=rows
+            )
+            return function(jax.tree.map(cut, arrays))
+
+        parts = jax.lax.map(block, rows * jnp.arange(whole))
+        last = function({name: x[rows * whole :] for name, x in arrays.items()})
+        return merge(jax.tree.map(lambda a, b: jnp.concat([a, b[None]]), parts, last))
+
+    def scan(self, step: Callable[..., Any], state: Any, items: tuple[Array, ...]) -> Any:
+        # In a shard_map, the state must vary between devices as the items do.
+        state = jax.tree.map(lambda x: x + jnp.zeros_like(items[0], x.dtype, ()), state)
+        return jax.lax.scan(step, state, items)
+
+    def unless_differentiated(
+        self, plain: Callable[[Arrays], Result], smooth: Callable[[Arrays], Result], arrays: Arrays
+    ) -> Result:
+        either = jax.custom_jvp(plain)
+        either.defjvp(_in_full_precision(functools.partial(jax.jvp, smooth)))
+        result: Result = either(arrays)
+        return result
+
+    def on_host(self, function: Callable[..., Array], *arrays: Array) -> Array:
+        if not any(isinstance(x, jax.core.Tracer) for x in arrays):
+            return super().on_host(function, *arrays)
+        return jax.pure_callback(
+            lambda *values: NUMPY.on_host(function, *values).astype(self.host_dtype),
+            jax.ShapeDtypeStruct(arrays[0].shape, self.dtype),
+            *jnp.broadcast_arrays(*map(self.constant, arrays)),
+            vmap_method="broadcast_all",
+        )
 
     def constant(self, x: Array) -> Array:
         return jax.lax.stop_gradient(x)
@@ -106,9 +155,7 @@ class _OneCpu(Jax):
             return jax.lax.cond(jnp.all(holds), lambda: found, lambda: sure(samples))
 
         # Differentiating the branch would store arrays for both of its sides.
-        differentiable = jax.custom_jvp(either)
-        differentiable.defjvp(functools.partial(jax.jvp, sure))
-        result: Result = differentiable(samples)
+        result: Result = self.unless_differentiated(either, sure, samples)
         return result
 
 
@@ -138,11 +185,21 @@ class _Looping(_OneCpu):
         return sums
 
 
+def _in_full_precision(function: Callable[..., Result]) -> Callable[..., Result]:
+    """Else accelerators round the factors of matrix products to a few bits."""
+
+    def precise(*arguments: Any) -> Result:
+        with jax.default_matmul_precision("highest"):
+            return function(*arguments)
+
+    return precise
+
+
 @functools.cache
 def _jitted(function: Callable[..., Any], static: tuple[str, ...]) -> Any:
     @functools.wraps(function)
     def traced(library: Library, *arrays: Any, **options: Any) -> Any:
-        bound = functools.partial(function, library, **options)
+        bound = _in_full_precision(functools.partial(function, library, **options))
         for x in jax.tree.leaves(arrays):
             if (mesh := jax.typeof(x).sharding.mesh).explicit_axes:
                 # XLA places the steps in between; the results are small, and go to every device.

@@ -1,6 +1,7 @@
 """NumPy, the one library whose values can be looked at for free."""
 
 import math
+import types
 from typing import Any, ClassVar
 
 import numpy as np
@@ -44,7 +45,7 @@ class NumPy(Library):
         return x.astype(np.float64, order="C", copy=False)
 
     def full(self, shape: Shape, value: float) -> Array:
-        return np.full(shape, value, np.float64)
+        return np.full(shape, value, np.float64) if value else np.zeros(shape)
 
     def where(self, condition: Array, chosen: Array, other: Array) -> Array:
         if isinstance(chosen, np.ndarray) and self.surely(condition):
@@ -73,4 +74,15 @@ class NumPy(Library):
         return sums.reshape(size, *x.shape[1:])
 
 
-NUMPY = NumPy(np, None, np.float64)
+def _sum(x: Array, axis: Any = None, keepdims: Any = False) -> Array:
+    return np.add.reduce(x, axis, keepdims=keepdims)
+
+
+def _stack(arrays: list[Array], axis: int = 0) -> Array:
+    return np.stack(arrays, axis) if axis else np.array(arrays)
+
+
+# NumPy, less two wrappers that take longer than their work on small arrays.
+_NAMESPACE = types.ModuleType("numpy")
+vars(_NAMESPACE).update(vars(np), sum=_sum, stack=_stack)
+NUMPY = NumPy(_NAMESPACE, None, np.float64)

@@ -40,7 +40,7 @@ class Torch(Library):
         self, function: Callable[..., Any], ndim: int, dropped: Axes, *arrays: Array, **static: Any
     ) -> Any:
         # On a few numbers, NumPy's operations take a third of the time.
-        if (views := self.host_views(dict(zip("abc", arrays, strict=False)))) is None:
+        if (views := self.host_views({str(k): x for k, x in enumerate(arrays)})) is None:
             return function(self, *arrays, **static)
         found = NUMPY.run(function, *views.values(), **static)
         is_one = not isinstance(found, dict)
@@ -77,14 +77,24 @@ class Torch(Library):
     def split(self, x: Array, rows: int) -> list[Array]:
         return list(x.split(rows))
 
+    def unless_differentiated(
+        self, plain: Callable[[Arrays], Result], smooth: Callable[[Arrays], Result], arrays: Arrays
+    ) -> Result:
+        is_plain = not _is_being_traced() and all(map(_is_plain, arrays.values()))
+        return plain(arrays) if is_plain else smooth(arrays)
+
+    def inverse_cholesky(self, x: Array) -> Array:
+        identity = torch.eye(len(x), dtype=x.dtype, device=x.device)
+        return torch.linalg.solve_triangular(torch.linalg.cholesky_ex(x).L.T, identity, upper=True)
+
     def read_host(self, arguments: Arrays) -> Arrays:
         if not torch.compiler.is_compiling():
             return super().read_host(arguments)
         # The compiler cannot follow NumPy's dtypes.
         return {
-            name: torch.as_tensor(data, dtype=None if name == "groups" else self.dtype).to(
-                self.device
-            )
+            name: torch.as_tensor(
+                data, dtype=None if name in ("groups", "clusters") else self.dtype
+            ).to(self.device)
             for name, data in arguments.items()
         }
 

@@ -1,0 +1,105 @@
+"""The R of a QR of `[1 x y]` about pivots, block by block, and its one merge."""
+
+import functools
+from typing import NamedTuple
+
+from .._centring import check_weight
+from .._libraries import Library
+from .._terms import is_flag, keep_and_weight
+from .._types import Array, Arrays
+
+
+class Factor(NamedTuple):
+    """All that least squares needs of some samples. Sums are weighted, over `weight`."""
+
+    count: Array
+    weight: Array
+    pivots: Array  # of the columns of [1 x y]; the first is 0
+    rows: Array  # few, with the products of those columns, less what `remainder` holds
+    remainder: Array  # the mean square of each target that no column of [1 x] explains
+
+
+def columns_and_weights(library: Library, samples: Arrays) -> tuple[Array, Array]:
+    """`[1 x y]`, and a column of weights or None. Samples that are left out hold zeros."""
+    xp = library.xp
+    samples = {name: x if is_flag(name) else library.cast(x) for name, x in samples.items()}
+    ones = library.full((samples["x"].shape[0], 1), 1.0)
+    columns = xp.concat([ones, samples["x"], samples["y"]], axis=1)
+    keep, weights = keep_and_weight(samples, library.where)
+    return columns if keep is None else library.where(keep, columns, 0.0), weights
+
+
+def of_samples(library: Library, samples: Arrays, pivots: Array = None) -> Factor:
+    """With a row for each sample, and yet to be `normalised`."""
+    xp, size = library.xp, samples["x"].shape[0]
+    columns, weights = columns_and_weights(library, samples)
+    if weights is None:
+        count = weight = library.full((), size)
+        shares = library.full((size, 1), 1 / max(size, 1))
+    else:
+        count, weight = xp.sum(library.cast(weights != 0)), xp.sum(weights)
+        check_weight(library, weight, samples)
+        shares = _shares(library, weights, weight)
+    pivots = _means(library, columns, shares) if pivots is None else pivots
+    rows = columns - pivots
+    if weights is not None:  # the square root has no derivative at 0
+        rows = rows * xp.where(shares != 0, xp.sqrt(xp.where(shares != 0, shares, 1.0)), 0.0)
+    return Factor(count, weight, pivots, rows, library.full(samples["y"].shape[1:], 0.0))
+
+
+def normalised(library: Library, factor: Factor) -> Factor:
+    """With sums over `weight`, so that the column of ones has length 1."""
+    count, weight, pivots, rows, remainder = factor
+    total = rows[:, 0] @ rows[:, 0]
+    total = library.where(total != 0, total, 1.0)
+    return Factor(count, weight, pivots, rows / library.xp.sqrt(total), remainder / total)
+
+
+def _shares(library: Library, weights: Array, total: Array) -> Array:
+    is_finite = library.xp.isfinite(total)
+    return weights / library.where(is_finite, library.where(total != 0, total, 1.0), total * 0)
+
+
+def _means(library: Library, columns: Array, shares: Array) -> Array:
+    """In two steps, so that a constant column gets exactly its value. The first column gets 0."""
+    means = shares[:, 0] @ columns
+    means = means + shares[:, 0] @ (columns - means)
+    return library.xp.concat([library.full((1,), 0.0), means[1:]])
+
+
+def triangular(library: Library, factor: Factor) -> Factor:
+    """With at most a row for each column of `[1 x]`. Targets stay out of the QR, and so apart."""
+    xp, rows = library.xp, factor.rows
+    if rows.shape[0] == 0:
+        rows = library.full((1, rows.shape[1]), 0.0)
+    width = rows.shape[1] - factor.remainder.shape[0]
+    basis, triangle = xp.linalg.qr(rows[:, :width])
+    effects = basis.T @ rows[:, width:]
+    residuals = rows[:, width:] - basis @ effects
+    remainder = factor.remainder + xp.sum(residuals * residuals, axis=0)
+    rows = xp.concat([triangle, effects], axis=1)
+    return normalised(library, Factor(factor.count, factor.weight, factor.pivots, rows, remainder))
+
+
+def merge(library: Library, parts: Factor) -> Factor:
+    """The factor of all the samples of factors that are stacked along a first axis."""
+    xp = library.xp
+    weight = xp.sum(parts.weight)
+    shares = _shares(library, parts.weight[:, None], weight)
+    pivots = _means(library, parts.pivots, shares)
+    rows = parts.rows + parts.rows[..., :1] * (parts.pivots - pivots)[:, None, :]
+    rows = xp.reshape(rows * xp.sqrt(shares)[..., None], (-1, rows.shape[-1]))
+    remainder = xp.sum(shares * parts.remainder, axis=0)
+    return triangular(library, Factor(xp.sum(parts.count), weight, pivots, rows, remainder))
+
+
+def by_blocks(library: Library, samples: Arrays) -> Factor:
+    columns = 1 + samples["x"].shape[1] + samples["y"].shape[1]
+    rows = max(library.qr_block // columns, 16 * (1 + samples["x"].shape[1]))
+    found: Factor = library.fold_rows(
+        lambda block: triangular(library, of_samples(library, block)),
+        functools.partial(merge, library),
+        samples,
+        rows,
+    )
+    return found

@@ -1,0 +1,279 @@
+"""The result of `ols`."""
+
+import math
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from .. import _containers, _inputs, _statistics, _table
+from .._anova import Anova
+from .._centring import Averages
+from .._decomposition import Decomposition
+from .._libraries import NUMPY, Library, library_of
+from .._shapes import shape_of
+from .._static import Labels, Marks, labels_in, refuse_tuple_arithmetic, static_labels
+from .._types import Array, Arrays
+from .shares import MAX_SHAPLEY, shares_of
+
+
+class Fit(NamedTuple):
+    """A least-squares fit. With several targets, every result has a last axis for them.
+
+    The tuple's own fields are internal: read the properties.
+    """
+
+    solution: Arrays
+    has_intercept: Marks
+    is_single: Marks
+    names: Labels
+
+    __add__ = __radd__ = __mul__ = __rmul__ = refuse_tuple_arithmetic  # type: ignore[misc]
+
+    @property
+    def coef(self) -> Array:
+        """A coefficient for each column of `x`; 0 where the earlier columns already span it."""
+        return self._by_predictor(self.solution["coef"])
+
+    @property
+    def stderr(self) -> Array:
+        """The standard errors of `coef`; NaN for a column that was spanned already."""
+        return self._by_predictor(self._derive(_stderr))
+
+    @property
+    def t(self) -> Array:
+        """`coef / stderr`."""
+        return self._by_predictor(self._derive(_t))
+
+    @property
+    def p_values(self) -> Array:
+        """The two-sided p-values of `t`. They need SciPy, and have no gradient."""
+        return self._by_predictor(self._p_values(self._derive(_t)))
+
+    @property
+    def intercept(self) -> Array:
+        """The fit where all predictors are 0; itself 0 with `intercept=False`."""
+        return self._by_target(self._derive(_intercept))
+
+    @property
+    def intercept_stderr(self) -> Array:
+        """The standard error of `intercept`; NaN with `intercept=False`."""
+        return self._by_target(self._derive(_intercept_stderr))
+
+    @property
+    def rank(self) -> Array:
+        """How many independent columns were fitted, the intercept among them, as a float."""
+        return self.solution["rank"]
+
+    @property
+    def decomposition(self) -> Decomposition:
+        """Of `y` and the fitted values: about the mean, or about 0 if the model has no constant."""
+        squares = {name: self._by_target(x) for name, x in self._derive(_squares).items()}
+        return Decomposition(squares, (), (), self._target_labels())
+
+    @property
+    def anova(self) -> Anova:
+        """The analysis of variance of the regression."""
+        return self._as_anova(self._derive(_anova))
+
+    def predict(self, x: Any) -> Array:
+        """The fitted values at new rows, which have the columns of the `x` that was fitted."""
+        _containers.check_columns("x", x, labels_in(self.names).get("predictors"))
+        given = {name: self.solution[name] for name in ("coef", "x_pivots", "y_pivots")}
+        library, arrays = _inputs.gather(given | {"x": x})
+        shape, count = shape_of(arrays["x"]), self.solution["x_pivots"].shape[-1]
+        if shape[1:] != (count,) and not (len(shape) == 1 == count):
+            raise ValueError(
+                f"x has shape {shape}: give it a row for each sample, and {count} columns"
+            )
+        if (mask := _containers.mask_of(x)) is not None:
+            arrays["x"] = np.where(mask, np.nan, arrays["x"])
+        *model, rows = _inputs.move_to(library, arrays).values()
+        rows = rows if len(shape) == 2 else rows[:, None]
+        return self._by_target(library.by_rows(_predict, rows, model[2].shape[-1], *model))
+
+    def f_test(self, smaller: "Fit") -> Anova:
+        """What this fit adds to a `smaller` one, of some of its columns and the same samples."""
+        if not isinstance(smaller, Fit):
+            raise TypeError(f"smaller must be a Fit from ols, not {type(smaller).__name__}")
+        library = library_of(self.rank)
+        _inputs.check_same_library("this fit", library, "smaller", library_of(smaller.rank))
+        if self.solution["var_y"].shape != smaller.solution["var_y"].shape:
+            raise ValueError("the fits have different numbers of targets: fit both to the same y")
+        return self._as_anova(library.run(_gain, self.solution, smaller.solution))
+
+    def shares(self, method: Literal["shapley", "sequential"] = "shapley") -> Array:
+        """Each column's share of R²; they add up to it.
+
+        Args:
+            method: "sequential" gives what a column adds to those before it. "shapley" gives the
+                mean of that over all orders of the columns, and takes at most 20.
+        """
+        if method not in ("shapley", "sequential"):
+            raise ValueError(f"method must be 'shapley' or 'sequential', not {method!r}")
+        if self.rank.ndim:
+            raise ValueError("these are stacked fits: call shares inside vmap")
+        count = self.solution["x_pivots"].shape[0]
+        if method == "shapley" and count > MAX_SHAPLEY:
+            raise ValueError(
+                f"Shapley shares of {count} predictors need 2**{count} fits, and the limit is "
+                f"{MAX_SHAPLEY} predictors: use method='sequential'"
+            )
+        found = library_of(self.rank).run(_shares, self.solution, predictors=count, method=method)
+        return self._by_target(found)
+
+    def __repr__(self) -> str:
+        return _table.represent(self, self.rank)
+
+    def __str__(self) -> str:
+        return _table.as_text(self)
+
+    def _repr_html_(self) -> str | None:
+        return _table.as_html(self, self.rank)
+
+    def _tables(self) -> list[_table.Table] | None:
+        if (solution := _table.on_host(self.solution)) is None or self.rank.ndim:
+            return None
+        fit = self._replace(solution=solution, is_single=())
+        coef, stderr, t = solution["coef"], fit._derive(_stderr), fit._derive(_t)
+        names = labels_in(self.names).get("predictors") or [f"x{j}" for j in range(len(fit.coef))]
+        if self.has_intercept:
+            coef, names = np.vstack([fit.intercept, fit.coef]), ("intercept", *names)
+        values = {"coef": coef, "stderr": stderr, "t": t, "p": fit._p_values(t)}
+        if self.is_single:
+            table = _table.grid("", {name: x[:, 0] for name, x in values.items()}, [names])
+        else:
+            along = [labels_in(self.names).get("columns"), names]
+            table = _table.grid("target", {name: x.T for name, x in values.items()}, along)
+        *tables, last = fit._replace(is_single=self.is_single).anova._tables() or []
+        if not solution["has_constant"]:
+            last.notes.append(
+                "the model has no constant, so the sums and R2 are uncentred (baseline 0)"
+            )
+        return [table, *tables, last]
+
+    def _derive(self, function: Any) -> Any:
+        return library_of(self.rank).run(function, self.solution)
+
+    def _by_target(self, x: Array) -> Array:
+        return library_of(x).unwrap(x[..., 0]) if self.is_single else x
+
+    def _by_predictor(self, x: Array) -> Array:
+        return self._by_target(x[..., len(self.has_intercept) :, :])
+
+    def _p_values(self, t: Array) -> Array:
+        return library_of(t).on_host(_two_sided, t, self._derive(_freedom))
+
+    def _target_labels(self) -> Labels:
+        return static_labels(columns=labels_in(self.names).get("columns"))
+
+    def _as_anova(self, squares: Arrays) -> Anova:
+        return Anova({k: self._by_target(x) for k, x in squares.items()}, self._target_labels())
+
+
+# A fit that vmap returned has leading axes, so these count from the last.
+
+
+def _freedom(library: Library, fit: Arrays) -> Array:
+    left = (fit["count"] - fit["rank"])[..., None, None]
+    return library.where(left > 0, left, math.nan)
+
+
+def _residual(fit: Arrays) -> Array:
+    return fit["var_e"] + fit["mean_e"] ** 2
+
+
+def _stderr(library: Library, fit: Arrays) -> Array:
+    variance = _residual(fit)[..., None, :] / _freedom(library, fit)
+    # NaN goes in by selection alone, or it would spread to the gradients of the other columns.
+    spread = fit["spread"][..., None]
+    is_kept = spread == spread
+    stderr = library.where(is_kept, spread, 1.0) * library.xp.sqrt(variance)
+    return library.where(is_kept, stderr, math.nan)
+
+
+def _has_intercept(fit: Arrays) -> bool:
+    return bool(fit["coef"].shape[-2] > fit["x_pivots"].shape[-1])
+
+
+def _intercept(library: Library, fit: Arrays) -> Array:
+    if not _has_intercept(fit):
+        return library.xp.zeros_like(fit["y_pivots"])
+    slopes = fit["x_pivots"][..., None, :] @ fit["coef"][..., 1:, :]
+    return (fit["y_pivots"] - slopes[..., 0, :]) + fit["coef"][..., 0, :]
+
+
+def _intercept_stderr(library: Library, fit: Arrays) -> Array:
+    first = _stderr(library, fit)[..., 0, :]
+    return first if _has_intercept(fit) else library.xp.full_like(first, math.nan)
+
+
+def _t(library: Library, fit: Arrays) -> Array:
+    coef, stderr = fit["coef"], _stderr(library, fit)
+    if _has_intercept(fit):
+        coef = library.xp.concat(
+            [_intercept(library, fit)[..., None, :], coef[..., 1:, :]], axis=-2
+        )
+    is_known = stderr == stderr
+    return library.where(is_known, coef / library.where(is_known, stderr, 1.0), math.nan)
+
+
+def _two_sided(t: Array, freedom: Array) -> Array:
+    from scipy.special import stdtr
+
+    return 2 * stdtr(freedom, -abs(t))
+
+
+def _predict(library: Library, x: Array, coef: Array, x_pivots: Array, y_pivots: Array) -> Array:
+    if coef.shape[-2] == x.shape[1]:
+        return library.cast(x) @ coef
+    deviations = (library.cast(x) - x_pivots[..., None, :]) @ coef[..., 1:, :] + coef[..., :1, :]
+    return y_pivots[..., None, :] + deviations
+
+
+def _anova(library: Library, fit: Arrays) -> Arrays:
+    has_constant, zeros = fit["has_constant"][..., None], library.xp.zeros_like(fit["var_p"])
+    mean = library.where(has_constant == 0, fit["y_pivots"] + fit["mean_y"] - fit["mean_e"], 0.0)
+    return {
+        "explained": fit["var_p"] + mean * mean,
+        "residual": _residual(fit),
+        "weight": fit["weight"][..., None] + zeros,
+        "df_model": library.xp.maximum(fit["rank"][..., None] - has_constant, zeros),
+        "df_resid": (fit["count"] - fit["rank"])[..., None] + zeros,
+    }
+
+
+def _squares(library: Library, fit: Arrays) -> Arrays:
+    pivot, zeros = fit["y_pivots"], library.xp.zeros_like(fit["var_p"])
+    mean_p = fit["mean_y"] - fit["mean_e"]
+    cov_pe = -(pivot + mean_p) * fit["mean_e"]  # since the residuals are orthogonal to the fit
+    values = {"y": fit["mean_y"], "p": mean_p, "e": fit["mean_e"], "rr": _residual(fit)}
+    values |= {s + s: fit["var_" + s] for s in "ype"} | {"yp": fit["var_p"] + cov_pe, "pe": cov_pe}
+    count, weight, has_constant = (fit[k][..., None] for k in ("count", "weight", "has_constant"))
+    averages = Averages(count, weight, {"y": pivot, "p": pivot, "e": zeros}, values)
+    centred, uncentred = (_statistics.all_squares(library, averages, b) for b in (None, zeros))
+    squares = {k: library.xp.where(has_constant != 0, x, uncentred[k]) for k, x in centred.items()}
+    return squares | {"fitted_means": has_constant + zeros}
+
+
+def _gain(library: Library, larger: Arrays, smaller: Arrays) -> Arrays:
+    xp, own = library.xp, _anova(library, larger)
+    gain = _residual(smaller) - own["residual"]
+    added = (larger["rank"] - smaller["rank"])[..., None] + xp.zeros_like(gain)
+    slack = 1e-9 if library.is_double else 1e-4
+    means = [fit["y_pivots"] + fit["mean_y"] for fit in (larger, smaller)]
+    differs = (larger["count"] != smaller["count"])[..., None]
+    differs = differs | (abs(larger["var_y"] - smaller["var_y"]) > slack * larger["var_y"])
+    differs = differs | ((means[0] - means[1]) ** 2 > slack**2 * (means[0] ** 2 + larger["var_y"]))
+    is_larger = (added < 0) | (gain < -slack * (own["explained"] + own["residual"]))
+    if library is NUMPY and differs.any():
+        raise ValueError("the fits differ in their samples: use the same y, weights and where")
+    if library is NUMPY and is_larger.any():
+        raise ValueError("smaller is not nested in this fit: call larger.f_test(smaller)")
+    gain = xp.where(differs | is_larger, math.nan, xp.where(gain < 0, 0.0, gain))
+    return own | {"explained": gain, "df_model": added}
+
+
+def _shares(library: Library, fit: Arrays, *, predictors: int, method: str) -> Array:
+    own = _anova(library, fit)
+    total = own["explained"] + own["residual"]
+    return shares_of(library, fit, total, predictors=predictors, method=method)

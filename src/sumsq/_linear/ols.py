@@ -1,0 +1,96 @@
+"""`ols`: checks its arguments, and picks the way to the factor."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from .. import _containers, _inputs
+from .._libraries import NUMPY, Library, library_of
+from .._shapes import UNKNOWN, shape_of
+from .._static import marks, static_labels
+from .._types import Arrays
+from . import factor, gram
+from .factor import Factor
+from .fit import Fit
+from .solve import solve, solve_smoothly
+
+
+def ols(x: Any, y: Any, *, intercept: bool = True, weights: Any = None, where: Any = None) -> Fit:
+    """The least-squares fit of `y` on the columns of `x`.
+
+    Args:
+        x: The predictors, of shape `(n,)` or `(n, k)`.
+        y: The target, of shape `(n,)`, or several, of shape `(n, m)`.
+        intercept: Whether to fit a constant too.
+        weights: One for each sample, not negative: one over its error's variance, up to scale.
+        where: Which samples count: booleans, or 0 and 1.
+
+    >>> import sumsq
+    >>> fit = sumsq.ols([0, 1, 2, 3], [1, 3, 4, 8])
+    >>> print(f"{fit.intercept:.1f} + {fit.coef[0]:.1f} x, R2 {fit.anova.r2:.4f}")
+    0.7 + 2.2 x, R2 0.9308
+    """
+    if not isinstance(intercept, (bool, np.bool_)):
+        raise TypeError(f"intercept must be True or False (static under jit), not {intercept!r}")
+    given = {"x": x, "y": y, "weights": weights, "where": where}
+    given = {name: data for name, data in given.items() if data is not None or name in "xy"}
+    library, arrays = _inputs.gather(given)
+    samples, intercept = _as_columns(given, arrays), bool(intercept)
+    if library.is_lazy:
+        from .chunks import solve_chunks
+
+        solution = solve_chunks(samples, intercept)
+    elif (views := library.host_views(samples)) is not None:
+        solved = NUMPY.run(_plainly, views, intercept=intercept)
+        solution = {name: library.from_host(x) for name, x in solved.items()}
+    else:
+        solution = library.run(_solve, _inputs.move_to(library, samples), intercept=intercept)
+    labels = static_labels(
+        predictors=_containers.column_labels(x) or _containers.own_name(x),
+        columns=_containers.column_labels(y),
+    )
+    return Fit(solution, marks(intercept), marks(arrays["y"].ndim == 1), labels)
+
+
+def _as_columns(given: Arrays, arrays: Arrays) -> Arrays:
+    """The operands by role, each with a row for each sample."""
+    samples, size = {}, shape_of(arrays["x"])[:1]
+    for name, x in arrays.items():
+        shape, is_table = shape_of(x), name in ("x", "y")
+        if len(shape) not in (1, 2) or 0 in shape[1:] or not (is_table or shape[1:] in ((), (1,))):
+            wanted = "(n,) or (n, k), with k at least 1" if is_table else "(n,), for all targets"
+            raise ValueError(f"{name} has shape {shape}: give it the shape {wanted}")
+        if shape[:1] != size or UNKNOWN in shape[1:]:
+            raise ValueError(
+                f"x has shape {shape_of(arrays['x'])} and {name} {shape}: both need a row for each "
+                "sample" + " (call compute_chunk_sizes())" * (UNKNOWN in shape + size)
+            )
+        role = "numeric_where" if name == "where" and x.dtype != library_of(x).xp.bool else name
+        samples[role] = x if len(shape) == 2 else x[:, None]
+        samples |= masked_rows(name, given[name])
+    return samples
+
+
+def masked_rows(name: str, data: Any) -> Arrays:
+    if (mask := _containers.mask_of(data)) is None:
+        return {}
+    mask = mask if mask.ndim == 2 else mask[:, None]
+    if name == "y" and (mask != mask[:, :1]).any():
+        raise ValueError("the targets in y are masked at different samples: fit each by itself")
+    return {"masked_" + name: mask.any(1, keepdims=True)}
+
+
+def factor_of(library: Library, samples: Arrays) -> Factor:
+    quick = gram.tall_factor(samples) if library is NUMPY else None
+    return quick or factor.by_blocks(library, samples)
+
+
+def _plainly(library: Library, samples: Arrays, *, intercept: bool) -> Arrays:
+    return solve(library, factor_of(library, samples), intercept=intercept)
+
+
+def _solve(library: Library, samples: Arrays, *, intercept: bool) -> Arrays:
+    plain = functools.partial(_plainly, library, intercept=intercept)
+    smooth = functools.partial(solve_smoothly, library, intercept=intercept)
+    return library.unless_differentiated(plain, smooth, samples)

@@ -1,0 +1,165 @@
+"""`interval` and `compare`."""
+
+import exact
+import numpy as np
+import pytest
+import simulation
+from backends import only
+from exact import assert_close
+
+import sumsq
+
+Y, A, B = (x.astype(np.float32) for x in simulation.draw("exponential", (40, 3), ["good", "rival"]))
+WEIGHTS, WHERE = np.float32(1 + np.arange(40) % 3), np.arange(40) % 7 > 0
+CLUSTERS = 1000 - 7 * (np.arange(40) % 11)
+
+one_of_each = only(
+    "numpy", "strict64", "dask", "jax32-jit", "torch", "torch-autograd", "cupy", "torch-cuda"
+)
+usual = pytest.mark.parametrize("errors", ["normal", "exponential", "heteroscedastic"])
+
+
+def delta_method(models, weights, clusters, baseline, pooled):
+    """From the definition: the exact FVU's derivative in each unit's weight, by differences."""
+    stats = pytest.importorskip("scipy.stats")
+
+    def score(weights):
+        options = {"weights": weights[:, None], "baseline": baseline, "pooled": pooled}
+        fvu = [exact.decompose(Y, pred, **options)["fvu"] for pred in models]
+        return fvu[0] - fvu[1] if models[1:] else np.log(fvu[0])
+
+    nudges = [1e-4 * (clusters == unit) for unit in np.unique(clusters[weights > 0])]
+    slopes = np.array(
+        [(score(weights * (1 + h)) - score(weights * (1 - h))) / 2e-4 for h in nudges]
+    )
+    count = len(slopes)
+    half = stats.t.ppf(0.95, count - 1) * np.sqrt((slopes**2).sum(0) * count / (count - 1))
+    found = np.array([score(weights), score(weights) - half, score(weights) + half])
+    return found if models[1:] else np.exp(found)
+
+
+CASES = {
+    "plain": ((A,), {}),
+    "weighted": ((A,), {"weights": WEIGHTS, "where": WHERE, "pooled": True, "baseline": 99.0}),
+    "clusters": ((A,), {"clusters": CLUSTERS, "baseline": B}),
+    "paired": ((A, B), {"clusters": CLUSTERS, "where": WHERE, "pooled": True}),
+}
+EXPECTED = {}
+
+
+@one_of_each
+@pytest.mark.parametrize("case", CASES)
+def test_against_the_definition(xp, case):
+    models, options = CASES[case]
+    keep = options.get("where", np.ones(40, bool))
+    if case not in EXPECTED:
+        weights = keep * np.float64(options.get("weights", 1))
+        units = options.get("clusters", np.arange(40))
+        EXPECTED[case] = delta_method(
+            models, weights, units, options.get("baseline"), options.get("pooled", False)
+        )
+    if xp.family == "dask" and "clusters" in options:
+        options = options | {"clusters": CLUSTERS.tolist()}
+    arrays = [np.where(keep[:, None], x, np.float32("nan")) for x in (Y, *models)]
+    found = xp.call(sumsq.compare if models[1:] else sumsq.interval, *arrays, level=0.9, **options)
+    assert_close([xp.to_numpy(x) for x in found], EXPECTED[case], 3e-5, abs(EXPECTED[case]).max(0))
+
+
+@usual
+@pytest.mark.parametrize("model", ["good", "bad"])
+def test_coverage(errors, model):
+    assert 0.93 <= simulation.coverage(errors, 1000, model) <= 0.97
+
+
+@usual
+@pytest.mark.parametrize("model", ["good", "bad"])
+def test_coverage_when_pooled_over_dependent_outputs(errors, model):
+    y, pred = simulation.draw(errors, (1000, 2000, 2), [model])
+    y, pred = (x[..., [0, 0, 1]] * [1, 2, 3] for x in (y, pred))
+    found = sumsq.interval(y, pred, axis=0, pooled=(-1,))
+    assert 0.93 <= simulation.share_holding(found, simulation.true_fvu(model)) <= 0.97
+
+
+@usual
+@pytest.mark.parametrize("model", ["good", "bad"])
+def test_coverage_of_a_comparison(errors, model):
+    found = sumsq.compare(*simulation.draw(errors, (1000, 3000), [model, "rival"]))
+    truth = simulation.true_fvu(model) - simulation.true_fvu("rival")
+    assert 0.93 <= simulation.share_holding(found, truth) <= 0.97
+
+
+@pytest.mark.parametrize("model", ["good", "bad"])
+def test_clusters_make_up_for_autocorrelation(model):
+    assert simulation.coverage("normal", 1000, model, memory=0.9) < 0.6
+    assert simulation.coverage("normal", 1000, model, memory=0.9, cluster=100) >= 0.9
+
+
+@usual
+def test_agreement_with_a_paired_bootstrap(errors):
+    y, a, b = simulation.draw(errors, (1000,), ["good", "rival"])
+    for found, rival in ((sumsq.interval(y, a), None), (sumsq.compare(y, a, b), b)):
+        peer = simulation.bootstrap(y, a, rival, folds=4000)
+        assert_close([found.low, found.high], peer, 0.08, peer[1] - peer[0])
+
+
+def test_chunks_and_sample_axes_change_nothing():
+    y, a = simulation.draw("normal", (300, 400), ["good"])
+    for clusters in (None, np.arange(300)[:, None]):
+        flat = None if clusters is None else np.repeat(np.arange(300), 400).astype(str)
+        found = sumsq.interval(y, a, axis=None, clusters=clusters)
+        assert_close(
+            found,
+            sumsq.interval(
+                y.ravel()[::-1], a.ravel()[::-1], clusters=None if flat is None else flat[::-1]
+            ),
+            1e-11,
+        )
+
+
+def test_a_mask_on_one_model_leaves_the_sample_out_of_both():
+    masked = np.ma.array(B, mask=np.tile(~WHERE[:, None], 3))
+    assert_close(sumsq.compare(Y, A, masked), sumsq.compare(Y[WHERE], A[WHERE], B[WHERE]), 1e-11)
+
+
+@one_of_each
+def test_limit_cases(xp):
+    def found(*arrays, call=sumsq.interval):
+        return [xp.to_numpy(x).item() for x in xp.call(call, *arrays)]
+
+    y = Y[:, 0]
+    assert found(y, y) == found(y, A[:, 0], A[:, 0], call=sumsq.compare) == [0, 0, 0]
+    assert np.isnan(found(y * 0, y)[1:]).all()
+    assert np.isnan(found(y[:0], y[:0])).all()
+
+
+@only("jax64")
+def test_vmap_and_grad(xp):
+    import jax
+
+    y, a = Y.astype(float), A.astype(float)
+    assert_close(jax.vmap(sumsq.interval, 1)(y, a), sumsq.interval(y, a), 1e-11)
+    step = 1e-6 * (np.arange(40) == 3)
+    ends = [sumsq.interval(y[:, 0], a[:, 0] + sign * step).high for sign in (1, -1)]
+    slope = jax.grad(lambda a: sumsq.interval(y[:, 0], a).high)(a[:, 0])[3]
+    assert_close(slope, (ends[0] - ends[1]) / 2e-6, 1e-6)
+
+
+def test_printing():
+    found = sumsq.Interval(*np.array([0.25, 0.2, 0.3]))
+    assert str(found) == "0.25 (0.2 to 0.3)"
+    assert str(sumsq.interval(Y, A)).split()[:5] == ["output", "estimate", "low", "high", "0"]
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"level": 95}, ValueError, "between 0 and 1"),
+        ({"pred_b": B[:5]}, ValueError, "pred_b"),
+        ({"clusters": CLUSTERS[1:]}, ValueError, "clusters has shape"),
+        ({"clusters": [None, *CLUSTERS[1:]]}, ValueError, "missing label"),
+        ({"weights": -WEIGHTS}, ValueError, "negative"),
+    ],
+)
+def test_bad_arguments(options, error, message):
+    with pytest.raises(error, match=message):
+        sumsq.compare(**{"y_true": Y, "pred_a": A, "pred_b": B} | options)
