@@ -120,7 +120,7 @@ def digits() -> Iterator[Row]:
             "sumsq": (ours.anova.r2, ours.anova.rss, [ours.intercept, *ours.coef]),
             "statsmodels": (model.rsquared, model.ssr, model.params),
             "scikit-learn": (
-                learnt.score(x, y),
+                learnt.score(x, y) if intercept else None,  # it has no uncentred R²
                 ((y - learnt.predict(x)) ** 2).sum(),
                 [learnt.intercept_, *learnt.coef_],
             ),
@@ -129,7 +129,7 @@ def digits() -> Iterator[Row]:
             {"set": name}
             | {
                 library: ", ".join(
-                    f"{nist.digits(a, b):.1f}" if np.any(b) else "-"
+                    f"{nist.digits(a, b):.1f}" if a is not None and np.any(b) else "-"
                     for a, b in zip(
                         (*found[:2], found[2][-len(coef) :]), (r2, rss, coef), strict=True
                     )

@@ -127,7 +127,10 @@ def test_limit_cases(xp):
         return [xp.to_numpy(x).item() for x in xp.call(call, *arrays)]
 
     y = Y[:, 0]
-    assert found(y, y) == found(y, A[:, 0], A[:, 0], call=sumsq.compare) == [0, 0, 0]
+    assert found(y, y) == [0, 0, 0]
+    estimate, low, high = found(y, A[:, 0], A[:, 0], call=sumsq.compare)
+    assert abs(estimate) < 1e-14
+    assert low <= 0 <= high < 1e-8
     assert np.isnan(found(y * 0, y)[1:]).all()
     assert np.isnan(found(y[:0], y[:0])).all()
 

@@ -154,7 +154,7 @@ def _scores(library: Library, *known: Arrays, pooled: Axes) -> Arrays:
     """What the first passes found, with an axis for the samples, and pooled."""
     squares = {k: known[0][k][None, ...] for k in ("weight", "total")}
     squares = squares | {f"residual{k}": own["residual"][None, ...] for k, own in enumerate(known)}
-    squares = library.opaque(_statistics.pool(library, squares, pooled))  # so that equals cancel
+    squares = _statistics.pool(library, squares, pooled)
     residual = squares["residual0"] - squares["residual1"] if known[1:] else squares["residual0"]
     return {
         "estimate": _statistics.ratio(library, residual, squares["total"]),
@@ -197,13 +197,10 @@ def _influences(library: Library, samples: Arrays, found: Arrays, plan: Plan) ->
 
 
 def _squared(library: Library, units: Array) -> Array:
-    """The sum of the squared influences of independent units, and how many of them count."""
+    """Over independent units, the sums of: the squared influences, 1, and the influences."""
     xp, influence = library.xp, units[..., 0]
-    sums = [
-        xp.sum(x, axis=0, keepdims=True)
-        for x in (influence * influence, library.cast(units[..., 1] > 0))
-    ]
-    return xp.stack(sums, axis=-1)
+    terms = (influence * influence, library.cast(units[..., 1] > 0), influence)
+    return xp.stack([xp.sum(x, axis=0, keepdims=True) for x in terms], axis=-1)
 
 
 def _second_pass(library: Library, operands: Arrays, known: list[Arrays], *, plan: Plan) -> Arrays:
@@ -226,7 +223,7 @@ def _second_pass_by_chunks(
 
     arrays = _dask.lined_up(operands, plan.layout)
     sums = _dask.fold_chunks(arrays, plan.layout.axes, sums_of_chunk, sum, found)
-    like = np.zeros((plan.bins or 1, *found["estimate"].shape[1:], 2))
+    like = np.zeros((plan.bins or 1, *found["estimate"].shape[1:], 2 if plan.bins else 3))
     return library.run(_bounds, from_delayed(sums, like), found, plan=plan)
 
 
@@ -259,6 +256,8 @@ def _bounds(library: Library, sums: Array, found: Arrays, *, plan: Plan) -> Arra
     if len(plan.models) == 1:
         low, high = estimate * xp.exp(-half), estimate * xp.exp(half)
     else:
+        # The influences add up to what rounding took from the difference of two like scores.
+        estimate = estimate + xp.where(xp.isfinite(half), sums[..., 2], 0.0)
         low, high = estimate - half, estimate + half
     results = {"estimate": estimate, "low": low, "high": high}
     return {name: library.drop_axes(x, (0, *plan.pooled)) for name, x in results.items()}

@@ -1,6 +1,7 @@
 """The R of a QR of `[1 x y]` about pivots, block by block, and its one merge."""
 
 import functools
+import math
 from typing import NamedTuple
 
 from .._centring import check_weight
@@ -40,7 +41,7 @@ def of_samples(library: Library, samples: Arrays, pivots: Array = None) -> Facto
         count, weight = xp.sum(library.cast(weights != 0)), xp.sum(weights)
         check_weight(library, weight, samples)
         shares = _shares(library, weights, weight)
-    pivots = _means(library, columns, shares) if pivots is None else pivots
+    pivots = _pivots(library, columns, shares) if pivots is None else pivots
     rows = columns - pivots
     if weights is not None:  # the square root has no derivative at 0
         rows = rows * xp.where(shares != 0, xp.sqrt(xp.where(shares != 0, shares, 1.0)), 0.0)
@@ -60,11 +61,17 @@ def _shares(library: Library, weights: Array, total: Array) -> Array:
     return weights / library.where(is_finite, library.where(total != 0, total, 1.0), total * 0)
 
 
-def _means(library: Library, columns: Array, shares: Array) -> Array:
-    """In two steps, so that a constant column gets exactly its value. The first column gets 0."""
-    means = shares[:, 0] @ columns
-    means = means + shares[:, 0] @ (columns - means)
-    return library.xp.concat([library.full((1,), 0.0), means[1:]])
+def _pivots(library: Library, columns: Array, shares: Array) -> Array:
+    """In each column but the first, the value nearest to the mean, among those that count.
+
+    Unlike the mean, it leaves a constant column exactly 0, and integers without rounding.
+    """
+    xp = library.xp
+    if columns.shape[0] == 0:
+        return library.full(columns.shape[1:], 0.0)
+    distances = library.where(shares != 0, abs(columns - shares.T @ columns), math.inf)
+    nearest = xp.take_along_axis(columns, xp.argmin(distances, axis=0, keepdims=True), axis=0)
+    return xp.concat([library.full((1,), 0.0), nearest[0, 1:]])
 
 
 def triangular(library: Library, factor: Factor) -> Factor:
@@ -86,7 +93,7 @@ def merge(library: Library, parts: Factor) -> Factor:
     xp = library.xp
     weight = xp.sum(parts.weight)
     shares = _shares(library, parts.weight[:, None], weight)
-    pivots = _means(library, parts.pivots, shares)
+    pivots = _pivots(library, parts.pivots, shares)
     rows = parts.rows + parts.rows[..., :1] * (parts.pivots - pivots)[:, None, :]
     rows = xp.reshape(rows * xp.sqrt(shares)[..., None], (-1, rows.shape[-1]))
     remainder = xp.sum(shares * parts.remainder, axis=0)

@@ -37,27 +37,27 @@ class Fit(NamedTuple):
     @property
     def stderr(self) -> Array:
         """The standard errors of `coef`; NaN for a column that was spanned already."""
-        return self._by_predictor(self._derive(_stderr))
+        return self._by_predictor(self.solution["stderr"])
 
     @property
     def t(self) -> Array:
         """`coef / stderr`."""
-        return self._by_predictor(self._derive(_t))
+        return self._by_predictor(self.solution["t"])
 
     @property
     def p_values(self) -> Array:
         """The two-sided p-values of `t`. They need SciPy, and have no gradient."""
-        return self._by_predictor(self._p_values(self._derive(_t)))
+        return self._by_predictor(self._p_values())
 
     @property
     def intercept(self) -> Array:
         """The fit where all predictors are 0; itself 0 with `intercept=False`."""
-        return self._by_target(self._derive(_intercept))
+        return self._of_intercept("coef", 0.0)
 
     @property
     def intercept_stderr(self) -> Array:
         """The standard error of `intercept`; NaN with `intercept=False`."""
-        return self._by_target(self._derive(_intercept_stderr))
+        return self._of_intercept("stderr", math.nan)
 
     @property
     def rank(self) -> Array:
@@ -78,7 +78,9 @@ class Fit(NamedTuple):
     def predict(self, x: Any) -> Array:
         """The fitted values at new rows, which have the columns of the `x` that was fitted."""
         _containers.check_columns("x", x, labels_in(self.names).get("predictors"))
-        given = {name: self.solution[name] for name in ("coef", "x_pivots", "y_pivots")}
+        given = {
+            name: self.solution[name] for name in ("coef", "x_pivots", "y_pivots", "at_pivots")
+        }
         library, arrays = _inputs.gather(given | {"x": x})
         shape, count = shape_of(arrays["x"]), self.solution["x_pivots"].shape[-1]
         if shape[1:] != (count,) and not (len(shape) == 1 == count):
@@ -134,11 +136,9 @@ class Fit(NamedTuple):
         if (solution := _table.on_host(self.solution)) is None or self.rank.ndim:
             return None
         fit = self._replace(solution=solution, is_single=())
-        coef, stderr, t = solution["coef"], fit._derive(_stderr), fit._derive(_t)
         names = labels_in(self.names).get("predictors") or [f"x{j}" for j in range(len(fit.coef))]
-        if self.has_intercept:
-            coef, names = np.vstack([fit.intercept, fit.coef]), ("intercept", *names)
-        values = {"coef": coef, "stderr": stderr, "t": t, "p": fit._p_values(t)}
+        names = ("intercept", *names) if self.has_intercept else names
+        values = {name: solution[name] for name in ("coef", "stderr", "t")} | {"p": fit._p_values()}
         if self.is_single:
             table = _table.grid("", {name: x[:, 0] for name, x in values.items()}, [names])
         else:
@@ -160,8 +160,15 @@ class Fit(NamedTuple):
     def _by_predictor(self, x: Array) -> Array:
         return self._by_target(x[..., len(self.has_intercept) :, :])
 
-    def _p_values(self, t: Array) -> Array:
-        return library_of(t).on_host(_two_sided, t, self._derive(_freedom))
+    def _of_intercept(self, name: str, otherwise: float) -> Array:
+        first = self.solution[name][..., 0, :]
+        return self._by_target(
+            first if self.has_intercept else library_of(first).xp.full_like(first, otherwise)
+        )
+
+    def _p_values(self) -> Array:
+        t, freedom = self.solution["t"], self.solution["freedom"][..., None, None]
+        return library_of(t).on_host(_two_sided, t, freedom)
 
     def _target_labels(self) -> Labels:
         return static_labels(columns=labels_in(self.names).get("columns"))
@@ -173,80 +180,36 @@ class Fit(NamedTuple):
 # A fit that vmap returned has leading axes, so these count from the last.
 
 
-def _freedom(library: Library, fit: Arrays) -> Array:
-    left = (fit["count"] - fit["rank"])[..., None, None]
-    return library.where(left > 0, left, math.nan)
-
-
-def _residual(fit: Arrays) -> Array:
-    return fit["var_e"] + fit["mean_e"] ** 2
-
-
-def _stderr(library: Library, fit: Arrays) -> Array:
-    variance = _residual(fit)[..., None, :] / _freedom(library, fit)
-    # NaN goes in by selection alone, or it would spread to the gradients of the other columns.
-    spread = fit["spread"][..., None]
-    is_kept = spread == spread
-    stderr = library.where(is_kept, spread, 1.0) * library.xp.sqrt(variance)
-    return library.where(is_kept, stderr, math.nan)
-
-
-def _has_intercept(fit: Arrays) -> bool:
-    return bool(fit["coef"].shape[-2] > fit["x_pivots"].shape[-1])
-
-
-def _intercept(library: Library, fit: Arrays) -> Array:
-    if not _has_intercept(fit):
-        return library.xp.zeros_like(fit["y_pivots"])
-    slopes = fit["x_pivots"][..., None, :] @ fit["coef"][..., 1:, :]
-    return (fit["y_pivots"] - slopes[..., 0, :]) + fit["coef"][..., 0, :]
-
-
-def _intercept_stderr(library: Library, fit: Arrays) -> Array:
-    first = _stderr(library, fit)[..., 0, :]
-    return first if _has_intercept(fit) else library.xp.full_like(first, math.nan)
-
-
-def _t(library: Library, fit: Arrays) -> Array:
-    coef, stderr = fit["coef"], _stderr(library, fit)
-    if _has_intercept(fit):
-        coef = library.xp.concat(
-            [_intercept(library, fit)[..., None, :], coef[..., 1:, :]], axis=-2
-        )
-    is_known = stderr == stderr
-    return library.where(is_known, coef / library.where(is_known, stderr, 1.0), math.nan)
-
-
 def _two_sided(t: Array, freedom: Array) -> Array:
     from scipy.special import stdtr
 
     return 2 * stdtr(freedom, -abs(t))
 
 
-def _predict(library: Library, x: Array, coef: Array, x_pivots: Array, y_pivots: Array) -> Array:
+def _predict(library: Library, x: Array, coef: Array, *pivots: Array) -> Array:
     if coef.shape[-2] == x.shape[1]:
         return library.cast(x) @ coef
-    deviations = (library.cast(x) - x_pivots[..., None, :]) @ coef[..., 1:, :] + coef[..., :1, :]
-    return y_pivots[..., None, :] + deviations
+    x_pivots, y_pivots, at_pivots = (row[..., None, :] for row in pivots)
+    return y_pivots + ((library.cast(x) - x_pivots) @ coef[..., 1:, :] + at_pivots)
 
 
 def _anova(library: Library, fit: Arrays) -> Arrays:
-    has_constant, zeros = fit["has_constant"][..., None], library.xp.zeros_like(fit["var_p"])
+    has_constant, zeros = fit["has_constant"][..., None], library.full(fit["var_p"].shape, 0.0)
     mean = library.where(has_constant == 0, fit["y_pivots"] + fit["mean_y"] - fit["mean_e"], 0.0)
     return {
         "explained": fit["var_p"] + mean * mean,
-        "residual": _residual(fit),
+        "residual": fit["residual"],
         "weight": fit["weight"][..., None] + zeros,
         "df_model": library.xp.maximum(fit["rank"][..., None] - has_constant, zeros),
-        "df_resid": (fit["count"] - fit["rank"])[..., None] + zeros,
+        "df_resid": fit["freedom"][..., None] + zeros,
     }
 
 
 def _squares(library: Library, fit: Arrays) -> Arrays:
-    pivot, zeros = fit["y_pivots"], library.xp.zeros_like(fit["var_p"])
+    pivot, zeros = fit["y_pivots"], library.full(fit["var_p"].shape, 0.0)
     mean_p = fit["mean_y"] - fit["mean_e"]
     cov_pe = -(pivot + mean_p) * fit["mean_e"]  # since the residuals are orthogonal to the fit
-    values = {"y": fit["mean_y"], "p": mean_p, "e": fit["mean_e"], "rr": _residual(fit)}
+    values = {"y": fit["mean_y"], "p": mean_p, "e": fit["mean_e"], "rr": fit["residual"]}
     values |= {s + s: fit["var_" + s] for s in "ype"} | {"yp": fit["var_p"] + cov_pe, "pe": cov_pe}
     count, weight, has_constant = (fit[k][..., None] for k in ("count", "weight", "has_constant"))
     averages = Averages(count, weight, {"y": pivot, "p": pivot, "e": zeros}, values)
@@ -257,7 +220,7 @@ def _squares(library: Library, fit: Arrays) -> Arrays:
 
 def _gain(library: Library, larger: Arrays, smaller: Arrays) -> Arrays:
     xp, own = library.xp, _anova(library, larger)
-    gain = _residual(smaller) - own["residual"]
+    gain = smaller["residual"] - own["residual"]
     added = (larger["rank"] - smaller["rank"])[..., None] + xp.zeros_like(gain)
     slack = 1e-9 if library.is_double else 1e-4
     means = [fit["y_pivots"] + fit["mean_y"] for fit in (larger, smaller)]

@@ -74,28 +74,59 @@ def _results(library: Library, factor: Factor, design: Design, intercept: bool) 
     fitted = series[0, ...] - series[1, ...]
     variances = xp.sum(series * series, axis=1) + factor.remainder
 
+    var_p = xp.sum(fitted * fitted, axis=0)
+    mean_e = library.where(~has_constant, means[1, 0, :], 0.0)
+    residual = variances[1, :] + mean_e * mean_e
+
     rank = xp.sum(library.cast(is_kept))
-    x_pivots, y_pivots = factor.pivots[1:width], factor.pivots[width:]
+    freedom = factor.count - rank
+    variance = library.where(
+        freedom > 0, residual / library.where(freedom > 0, freedom, 1.0), math.nan
+    )
+    x_pivots, y_pivots, at_pivots = factor.pivots[1:width], factor.pivots[width:], coef[0, :]
     if intercept:  # back from the pivots to 0
-        at_zero = inverse[:1, :] / scale[0] - (x_pivots / scale[1:])[None, :] @ inverse[1:, :]
-        inverse = xp.concat([at_zero * scale[0], inverse[1:, :]])
-    lengths = xp.sqrt(library.where(is_kept, xp.sum(inverse * inverse, axis=1), 1.0))
+        level = (y_pivots - x_pivots @ coef[1:, :]) + at_pivots
+        coef = xp.concat([level[None, :], coef[1:, :]])
+        at_zero = inverse[:1, :] - (x_pivots / scale[1:] * scale[0])[None, :] @ inverse[1:, :]
+        inverse = xp.concat([at_zero, inverse[1:, :]])
+    # NaN goes in by selection alone, or it would spread to the gradients of the other columns.
+    lengths = xp.sqrt(library.where(is_kept, xp.sum(inverse * inverse, axis=1), 1.0)) / scale
+    stderr = lengths[:, None] * _root(library, variance)
     return {
         "count": factor.count,
         "weight": factor.weight,
         "rank": rank,
+        "freedom": freedom,
         "has_constant": library.cast(has_constant),
+        "coef": coef,  # any intercept first
+        "stderr": library.where(is_kept[:, None], stderr, math.nan),
+        "t": library.where(is_kept[:, None], _quotient(library, coef, stderr), math.nan),
         "x_pivots": x_pivots,
         "y_pivots": y_pivots,
-        "coef": coef,  # with an intercept, first the fit at the pivots
-        "spread": library.where(is_kept, lengths / scale, math.nan),
+        "at_pivots": at_pivots,  # with an intercept: the fit there, less y_pivots
         "mean_y": means[0, 0, :],
-        "mean_e": library.where(~has_constant, means[1, 0, :], 0.0),
-        "var_y": variances[0, :],
+        "mean_e": mean_e,
+        "var_y": var_p + residual if intercept else variances[0, :],  # so that a small R² is sharp
         "var_e": variances[1, :],
-        "var_p": xp.sum(fitted * fitted, axis=0),
+        "var_p": var_p,
+        "residual": residual,
         # The factor in the basis, for the shares.
         "columns": vectors.T @ xp.concat([ones, columns / scale], axis=1),
         "effects": effects,
         "noise": noise,
     }
+
+
+def _root(library: Library, x: Array) -> Array:
+    """With gradient 0 where `x` is 0 or NaN."""
+    is_smooth = x > 0
+    root = library.xp.sqrt(library.where(is_smooth, x, 1.0))
+    return library.where(is_smooth, root, library.constant(x))
+
+
+def _quotient(library: Library, a: Array, b: Array) -> Array:
+    """With gradient 0 where `b` is 0 or NaN."""
+    if library.surely(is_smooth := b > 0):
+        return a / b
+    quotient = library.divide(a, library.xp.where(is_smooth, b, 1.0))
+    return library.xp.where(is_smooth, quotient, library.constant(a) / library.constant(b))
