@@ -95,6 +95,8 @@ def test_baselines(xp):
     ]:
         found = xp.decompose(Y, PRED, baseline=baseline, **GROUPS)
         assert_accurate(found, separately(Y, PRED, LABELS, 4, **options), xp.tolerance)
+    found = xp.fvu(Y.T, PRED.T, axis=1, baseline=each, **GROUPS)
+    assert_close(found, separately(Y, PRED, LABELS, 4, baselines=each)["fvu"], xp.tolerance)
 
 
 @one_of_each

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _containers, _reports, _state, _table
+from . import _reports, _state, _table
 from ._engines.standard import sum_arrays
 from ._inputs import prepare
+from ._labelled import labels_of
 from ._libraries import Library, elementwise, library_of
-from ._static import Labels, labels_in, refuse_tuple_arithmetic, static_labels
+from ._static import Labels, labels_in, refuse_tuple_arithmetic
 from ._statistics import adjusted, ratio, sum_of
 from ._summarize import summarize
 from ._types import Array, Arrays
@@ -127,7 +128,7 @@ def anova(
         )
     packed = summarize(call, _reports.TARGET_MOMENTS)["packed"]
     squares = call.library.by_outputs(_between_and_within, packed.ndim - 2, (0,), packed)
-    return Anova(squares, static_labels(columns=_containers.column_labels(y)))
+    return Anova(squares, labels_of(call._replace(labels=None), y))
 
 
 def _between_and_within(library: Library, packed: Array) -> Arrays:

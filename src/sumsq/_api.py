@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from . import _containers, _reports
+from . import _reports
 from ._decomposition import Decomposition
 from ._inputs import prepare
+from ._labelled import labelled, labels_of
 from ._moments import Moments
-from ._static import marks, static_labels
+from ._static import marks
 from ._summarize import summarize
 from ._types import Array, Axis, NanPolicy, Pooled
 
@@ -60,7 +61,7 @@ def decompose(
         y_true: The target: an array of any library, a list or a data frame.
         y_pred: The predictions, of the same shape; `(n,)` may stand beside `(n, 1)`.
         axis: The sample axes, or None for all; the others are outputs. "auto" is axis 0 of 1-D and
-            2-D input.
+            2-D input. For xarray, dimension names will do, in `pooled` too.
         weights: Not negative. Shaped like the sample axes, or broadcastable to `y_true` with as
             many axes.
         where: Which samples count: booleans, or 0 and 1, shaped like `weights`.
@@ -89,9 +90,7 @@ def decompose(
         pooled,
     )
     squares = summarize(call, _reports.DECOMPOSITION)
-    by_column = call.layout.axes == (0,) and squares["total"].ndim == 1 + (groups is not None)
-    columns = _containers.column_labels(y_true, y_pred) if by_column else ()
-    names = static_labels(groups=call.group_labels, columns=columns)
+    names = labels_of(call, y_true, y_pred)
     return Decomposition(squares, marks(baseline is not None), marks(bool(pooled)), names)
 
 
@@ -110,6 +109,8 @@ def fvu(
 ) -> Array:
     """The fraction of variance unexplained, `rss / tss`. The arguments are those of `decompose`.
 
+    For pandas, a result with several outputs is a Series; for xarray, it is a DataArray.
+
     >>> import sumsq
     >>> print(sumsq.fvu([1, 2, 3, 4], [1, 2, 3, 5]))
     0.2
@@ -125,7 +126,7 @@ def fvu(
         baseline,
         pooled,
     )
-    return summarize(call, _reports.FVU)["fvu"]
+    return labelled(summarize(call, _reports.FVU)["fvu"], "fvu", call, y_true, y_pred, groups)
 
 
 def r2(
@@ -158,4 +159,4 @@ def r2(
         baseline,
         pooled,
     )
-    return summarize(call, _reports.R2)["r2"]
+    return labelled(summarize(call, _reports.R2)["r2"], "r2", call, y_true, y_pred, groups)

@@ -1,6 +1,7 @@
 """Host data as people hold it (lists, masked arrays, data frames), read as plain NumPy arrays."""
 
 import decimal
+import itertools
 import numbers
 import sys
 from types import SimpleNamespace
@@ -13,10 +14,17 @@ from ._types import Array, Arrays
 _NUMBER_OR_MISSING = (numbers.Real, decimal.Decimal, np.bool_, type(None))
 
 
+def unwrapped(data: Any) -> Any:
+    """The array inside a container that may hold one of another library."""
+    if (xarray := sys.modules.get("xarray")) and isinstance(
+        data, (xarray.DataArray, xarray.Variable)
+    ):
+        return data.data
+    return data.to_dask_array() if hasattr(type(data), "to_dask_array") else data
+
+
 def read(arguments: Arrays) -> Arrays:
     """Each argument as a real NumPy array."""
-    if not all(type(data) in (np.ndarray, float, int) for data in arguments.values()):
-        check_pairing(arguments)
     return {name: _as_numpy(name, data) for name, data in arguments.items()}
 
 
@@ -24,9 +32,18 @@ def _as_numpy(name: str, data: Any) -> Array:
     """A real array, without a copy where `data` holds one. Missing values become NaN."""
     if data is None:
         raise not_real(name, None)
+    if (
+        hasattr(data, "iloc")
+        and (dtypes := _dtypes(data))
+        and all(t.kind in "biuf" for t in dtypes)
+    ):
+        # With nullable or mixed dtypes, np.asarray would make an object of each value.
+        is_plain = len(dtypes) == 1 and isinstance(dtypes.pop(), np.dtype)
+        if is_plain or name != "groups":
+            return data.to_numpy() if is_plain else data.to_numpy(float, na_value=np.nan)
     try:
         x = np.asarray(data)
-    except ValueError as error:
+    except (TypeError, ValueError) as error:
         raise ValueError(f"{name} is not a rectangular array of numbers: {error}") from error
     if x.dtype.kind == "O":
         if hasattr(data, "isna"):
@@ -38,6 +55,10 @@ def _as_numpy(name: str, data: Any) -> Array:
     if x.dtype.kind not in "biuf" and not np.can_cast(x.dtype, np.float64):  # bfloat16 can
         raise not_real(name, x.dtype)
     return x
+
+
+def _dtypes(frame: Any) -> set[Any]:
+    return set(frame.dtypes.tolist()) if frame.ndim == 2 else {frame.dtype}
 
 
 def not_real(name: str, found: object) -> TypeError:
@@ -66,6 +87,8 @@ def column_labels(*frames: Any) -> tuple[Any, ...]:
     for frame in frames:
         if hasattr(frame, "columns"):
             return tuple(frame.columns)
+        if len(getattr(frame, "dims", ())) == 2 and frame.dims[1] in getattr(frame, "indexes", ()):
+            return tuple(frame.indexes[frame.dims[1]])
     return ()
 
 
@@ -84,6 +107,10 @@ def check_columns(name: str, frame: Any, expected: tuple[Any, ...] | None) -> No
 
 def check_pairing(arguments: Arrays) -> None:
     """Raise where labels show that pairing the arguments by position would be wrong."""
+    arguments = {name: x for name, x in arguments.items() if _has_labels(x)}
+    if len(arguments) < 2:
+        return
+    check_coordinates(arguments)
     baseline = arguments.get("baseline")
     if hasattr(arguments.get("y_true"), "columns") and getattr(baseline, "ndim", None) == 1:
         # A series such as frame.mean() is indexed by the frame's columns.
@@ -108,6 +135,37 @@ def check_pairing(arguments: Arrays) -> None:
                     f"paired by position: pass {remedy.format(first=first, other=other)}, or "
                     "plain arrays if position is what you mean"
                 )
+
+
+def _has_labels(data: Any) -> bool:
+    kind = type(data)
+    is_lazy = hasattr(kind, "to_dask_array")
+    return not is_lazy and (
+        hasattr(kind, "columns") or hasattr(kind, "iloc") or hasattr(kind, "dims")
+    )
+
+
+def check_coordinates(arguments: Arrays) -> None:
+    seen: dict[Any, tuple[str, Any]] = {}
+    for name, data in arguments.items():
+        for dim, index in getattr(data, "indexes", {}).items():
+            first, expected = seen.setdefault(dim, (name, index))
+            if _is_reordered(index, expected):
+                raise ValueError(
+                    f"{first} and {name} have the same {dim!r} coordinate in another order, and "
+                    f"are paired by position: pass {name}.reindex_like({first})"
+                )
+
+
+def check_first_dims(arguments: Arrays) -> None:
+    """Raise where names show that the samples of some argument are not along its first axis."""
+    named = {name: data.dims for name, data in arguments.items() if getattr(data, "dims", None)}
+    for (name, dims), (other, others) in itertools.permutations(named.items(), 2):
+        if others[0] in dims[1:]:
+            raise ValueError(
+                f"{other} has its samples along {others[0]!r}, and {name} has the dimensions "
+                f"{dims}: pass {name}.transpose({others[0]!r}, ...)"
+            )
 
 
 def _is_reordered(labels: Any, expected: Any) -> bool:

@@ -20,7 +20,7 @@ _FAN_IN = 16  # states that one task merges
 
 
 def summarize_chunks(call: Call, report: Report) -> Arrays:
-    library, operands, layout, _ = call
+    library, operands, layout = call[:3]
     arrays = lined_up(operands, layout)
     baseline = arrays.pop("baseline", None)
     outputs = without(tuple(range(arrays["y_true"].ndim)), layout.axes)
@@ -135,7 +135,7 @@ def call_on(chunks: Arrays, layout: Layout) -> Call:
             given["masked_chunk_of_" + name] = mask
     library, operands = _inputs.gather(given)
     shapes = tuple([(name, tuple(x.shape)) for name, x in operands.items()])
-    return Call(library, operands, layout._replace(shapes=shapes), None)
+    return Call(library, operands, layout._replace(shapes=shapes))
 
 
 def _merge(states: Array, axis: Axes, keepdims: bool, **_: Any) -> Array:

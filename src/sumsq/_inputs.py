@@ -1,6 +1,7 @@
 """Every check and conversion of the arguments. Nothing here reads the values of an array."""
 
 import operator
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,7 +38,10 @@ class Call(NamedTuple):
     library: Library
     operands: Arrays  # by role
     layout: Layout
-    group_labels: tuple[Any, ...] | None  # where they were not given as numbers
+    labels: tuple[Any, ...] | None = (
+        None  # of the groups or clusters, where they were numbered here
+    )
+    named: Any = None  # the DataArray whose dimensions the axes are
 
 
 def prepare(
@@ -61,15 +65,19 @@ def prepare(
     for name, value in (("weights", weights), ("where", where), ("baseline", baseline)):
         if value is not None:
             given[name] = value
-    labels = None
     if groups is not None:
         given["groups"] = groups
-        if num_groups is None:
-            _containers.check_pairing(given)
-            given["groups"], labels = _labels.factorize("groups", groups)
     elif num_groups is not None:
         raise ValueError("num_groups is given without groups: pass a label per sample in groups")
-    num_groups = check_num_groups(num_groups) if labels is None else len(labels)
+    given, named, axis, pooled = by_position(given, axis, pooled)
+    labels = None
+    if "clusters" in given or (groups is not None and num_groups is None):
+        _containers.check_pairing(given)
+        name = "clusters" if groups is None else "groups"
+        data = _containers.unwrapped(given[name])
+        if name == "groups" or library_of(data) is NUMPY:
+            given[name], labels = _labels.factorize(name, data)
+    num_groups = check_num_groups(num_groups) if labels is None or groups is None else len(labels)
     library, arrays = gather(given)
     shape = shape_of(arrays[target])
     axes = sample_axes(axis, shape)
@@ -103,13 +111,37 @@ def prepare(
         nan_policy == "omit",
         num_groups,
     )
-    return Call(library, operands, layout, labels)
+    return Call(library, operands, layout, labels, named)
+
+
+def by_position(given: Arrays, axis: Axis, pooled: Pooled) -> tuple[Arrays, Any, Axis, Pooled]:
+    """The arguments without the names of dimensions, and the DataArray that had them, if any."""
+    xarray = sys.modules.get("xarray")
+    series = [x for name, x in given.items() if is_series(name)] if xarray else []
+    for named in series:
+        if xarray and isinstance(named, xarray.DataArray):
+            from . import _xarray
+
+            axes = sample_axes(_xarray.positions("axis", axis, named.dims), named.shape)
+            results = _xarray.result_dims(named, axes, given.get("groups"))
+            options = {name: x for name, x in given.items() if not is_series(name)}
+            _containers.check_coordinates(given)
+            given = given | _xarray.by_position(options, named, axes)
+            return given, named, axes, _xarray.positions("pooled", pooled, results)
+    return given, None, axis, pooled
+
+
+def is_series(name: str) -> bool:
+    return name in ("y", "y_true", "y_pred", "pred_a", "pred_b")
 
 
 def gather(given: Arrays) -> tuple[Library, Arrays]:
     """The one library besides NumPy that the arguments use, and the arguments as real arrays."""
     library: Library = NUMPY
     owner, on_host = "", []
+    if not all(type(data) is np.ndarray for data in given.values()):
+        _containers.check_pairing(given)
+        given = {name: _containers.unwrapped(data) for name, data in given.items()}
     for name, data in given.items():
         own = library_of(data)
         if own is NUMPY:
@@ -179,10 +211,8 @@ def check_num_groups(num_groups: Any) -> int | None:
 
 def _check_labels(name: str, groups: Array, placed: Shape, outputs: Axes) -> None:
     if not library_of(groups).is_integral(groups):
-        raise TypeError(
-            f"with num_groups, groups must be integers in range(num_groups), not {groups.dtype}: "
-            "convert them, or pass host labels without num_groups"
-        )
+        rule = "on a device, clusters" if name == "clusters" else "with num_groups, groups"
+        raise TypeError(f"{rule} must be integers, not {groups.dtype}: convert them")
     if any(placed[axis] != 1 for axis in outputs):
         raise ValueError(
             f"{name} has shape {tuple(groups.shape)}, so a sample's outputs differ in their "
@@ -245,13 +275,18 @@ def _place_baseline(
                 "forecast yourself and pass baseline=0, or use moments(...).decompose(baseline=...)"
             )
         return "forecast", (), shape
-    if _broadcasts(own, shape) and all(own[axis] == 1 for axis in axes):
+    is_by_group = num_groups is not None and _broadcasts(own, results)
+    if _broadcasts(own, shape) and all(own[axis] == 1 for axis in axes) and not is_by_group:
         return "baseline", (), own  # a mean taken with keepdims
     placed = list(baseline_shape(own, results))
     groups = 1 if num_groups is None else placed.pop(0)
     for axis in sorted(axes):
         placed.insert(axis, groups if axis == min(axes) else 1)
-    return "baseline", (), tuple(placed)
+    order = list(range(len(own)))
+    if groups > 1:
+        first = len(own) - len(results)
+        order.insert(first + min(axes), order.pop(first))
+    return "baseline", tuple(order) if groups > 1 else (), tuple(placed)
 
 
 def _place(name: str, x: Array, shape: Shape, axes: Axes) -> tuple[str, Axes, Shape]:
@@ -260,12 +295,12 @@ def _place(name: str, x: Array, shape: Shape, axes: Axes) -> tuple[str, Axes, Sh
     role = "numeric_where" if name == "where" and x.dtype != library_of(x).xp.bool else name
     if _pairs(own, shape):
         return role, (), shape
-    if (UNKNOWN in own) != (UNKNOWN in shape) and ("pred" in name or not _broadcasts(own, shape)):
+    if (UNKNOWN in own) != (UNKNOWN in shape) and (is_series(name) or not _broadcasts(own, shape)):
         raise ValueError(
             f"one of y_true and {name} has a length that Dask has yet to compute: call "
             "compute_chunk_sizes() on it, or filter both in the same way"
         )
-    if "pred" in name:
+    if is_series(name):
         raise ValueError(
             f"y_true has shape {shape} and {name} {own}: they must be the same, since nothing is "
             "broadcast. Reshape or broadcast one of them yourself."

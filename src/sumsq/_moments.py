@@ -39,12 +39,13 @@ class Moments(NamedTuple):
         cls, y_true: Any, *, axis: Axis = "auto", num_groups: int | None = None
     ) -> "Moments":
         """No samples yet, for batches like `y_true`: same library, device and outputs."""
-        library, arrays = _inputs.gather({"y_true": y_true})
+        given, _, axis, _ = _inputs.by_position({"y_true": y_true}, axis, False)
+        library, arrays = _inputs.gather(given)
         shape = shape_of(arrays["y_true"])
         outputs = without(shape, _inputs.sample_axes(axis, shape))
         if groups := _inputs.check_num_groups(num_groups):
             outputs = (groups, *outputs)
-        packed = library.put_beside(library.run(_state.empty, outputs=outputs), y_true)
+        packed = library.put_beside(library.run(_state.empty, outputs=outputs), arrays["y_true"])
         return cls(packed, marks(len(outputs) if groups else 0))
 
     def merge(self, *others: "Moments") -> "Moments":

@@ -38,6 +38,7 @@ MOMENTS = Report(ALL_TERMS, _state.pack)
 FVU_MOMENTS = Report(FVU_TERMS, _state.pack)
 TARGET_MOMENTS = Report(("count", "weight", "y", "yy"), _state.pack)
 DECOMPOSITION = Report(ALL_TERMS, all_squares)
+FVU_SQUARES = Report(FVU_TERMS, fvu_squares)
 FVU = Report(FVU_TERMS, fvu_squares, _fvu)
 R2 = Report(FVU_TERMS, fvu_squares, _r2)
 

@@ -1,6 +1,6 @@
 """Results are named tuples, which JAX and PyTorch take for trees. This is their static part."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn, TypeAlias
 
 # A small number held as tuple structure; an int would be traced.
@@ -13,7 +13,7 @@ def marks(count: int) -> Marks:
     return ((),) * count
 
 
-def static_labels(**along: Sequence[Any] | None) -> Labels:
+def static_labels(along: Mapping[str, Sequence[Any] | None]) -> Labels:
     key = tuple([(name, tuple(labels)) for name, labels in along.items() if labels])
     return {key: ()} if key else {}
 

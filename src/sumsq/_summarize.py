@@ -21,7 +21,7 @@ TILE = 2**16  # outputs whose averages are in memory at a time
 
 def summarize(call: Call, report: Report, is_repeated: bool = False) -> Arrays:
     """The report's results. A call that `is_repeated` is worth compiling, however small it is."""
-    library, operands, layout, _ = call
+    library, operands, layout = call[:3]
     if library.is_lazy:
         from . import _dask
 

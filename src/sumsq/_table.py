@@ -6,10 +6,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from ._libraries import library_of
+from ._libraries import NUMPY, library_of
 from ._types import Array, Arrays
 
-_MAX_ROWS = 24
 _COUNTS = ("n", "df", "df_model", "df_resid")
 
 
@@ -28,33 +27,47 @@ class Tabular(Protocol):
 def on_host(arrays: Arrays) -> Arrays | None:
     if not all(hasattr(x, "shape") for x in arrays.values()):  # tree.map allows any leaves
         return None
-    return library_of(next(iter(arrays.values()))).all_to_host(arrays)
+    libraries = [library for library in map(library_of, arrays.values()) if library is not NUMPY]
+    foreign = {name: x for name, x in arrays.items() if library_of(x) is not NUMPY}
+    moved = libraries[0].all_to_host(foreign) if foreign else {}
+    return None if moved is None else arrays | moved
 
 
 def number(name: str, value: float) -> str:
     return f"{value:.0f}" if name in _COUNTS else f"{value + 0:.6g}"  # + 0 turns -0 into 0
 
 
-def grid(corner: str, values: Arrays, along: Sequence[Sequence[Any] | None]) -> Table:
+def grid(
+    corner: str,
+    values: Arrays,
+    along: Sequence[Sequence[Any] | None],
+    limit: int = 20,
+    noun: str = "outputs",
+) -> Table:
     """A column for each array, and a row for each element. `along` has the labels of each axis."""
     first = next(iter(values.values()))
-    size, half, rows = first.size, _MAX_ROWS // 2, []
-    for flat in range(size) if size <= _MAX_ROWS else (*range(half), *range(size - half, size)):
-        index = np.unravel_index(flat, first.shape)
-        label = ",".join(
-            str(names[i] if names else i) for names, i in zip(along, index, strict=True)
-        )
-        cells = [number(name, x[index]) for name, x in values.items()]
-        rows.append([label if label.isprintable() else repr(label), *cells])
-    if size > _MAX_ROWS:
-        rows.insert(half, [f"... {size - _MAX_ROWS} more rows"])
+    size, half, rows = first.size, limit // 2, []
+    for flat in range(size) if size <= limit else (*range(half), *range(size - half, size)):
+        cells = [number(name, x.flat[flat]) for name, x in values.items()]
+        rows.append([label_of(flat, first.shape, along), *cells])
+    if size > limit:
+        rows.insert(half, [f"... {size - limit} more {noun}"])
     return Table([corner, *values], rows, [])
 
 
+def label_of(flat: int, shape: tuple[int, ...], along: Sequence[Sequence[Any] | None]) -> str:
+    index = np.unravel_index(flat, shape)
+    label = ",".join(
+        str(names[int(i)] if names else i) for names, i in zip(along, index, strict=True)
+    )
+    return label if label.isprintable() else repr(label)
+
+
 def labels_along(labels: dict[str, tuple[Any, ...]], ndim: int) -> list[Sequence[Any] | None]:
-    along: list[Sequence[Any] | None] = [labels.get("groups"), *[None] * (ndim - 1)]
-    along[-1] = labels.get("columns", along[-1])
-    return along
+    """Groups come first and other labels last. Axes that vmap added have none."""
+    if "groups" in labels and len(labels) == 1:
+        return [labels["groups"], *[None] * (ndim - 1)]
+    return [*[None] * (ndim - len(labels)), *labels.values()]
 
 
 def represent(result: Tabular, array: Array) -> str:

@@ -8,6 +8,6 @@ Arrays: TypeAlias = dict[str, Array]
 Axes: TypeAlias = tuple[int, ...]
 Shape: TypeAlias = tuple[int, ...]
 
-Axis: TypeAlias = int | Sequence[int] | Literal["auto"] | None
+Axis: TypeAlias = int | str | Sequence[int | str] | None
 NanPolicy: TypeAlias = Literal["propagate", "omit"]
-Pooled: TypeAlias = bool | Sequence[int]
+Pooled: TypeAlias = bool | Sequence[int | str]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _containers, _inputs, _labels, _statistics, _table
+from . import _inputs, _statistics, _table
 from ._centring import Averages
 from ._inputs import Call, Layout
 from ._libraries import NUMPY, Library, library_of
@@ -109,22 +109,17 @@ def _interval(
 ) -> Interval:
     if not isinstance(level, numbers.Real) or not 0 < float(level) < 1:
         raise ValueError(f"level must be a number between 0 and 1, such as 0.95, not {level!r}")
-    bins = None
-    if clusters is not None:
-        given["clusters"] = clusters
-        if library_of(clusters) is NUMPY:
-            _containers.check_pairing(given)
-            given["clusters"], labels = _labels.factorize("clusters", clusters)
-            bins = len(labels) + 1
-        elif library_of(clusters).is_lazy or not library_of(clusters).is_integral(clusters):
-            raise TypeError("clusters must be host data, or integers on a device: convert them")
-    library, operands, layout, _ = _inputs.prepare(given, *options)
+    given = given if clusters is None else given | {"clusters": clusters}
+    library, operands, layout, labels, _ = _inputs.prepare(given, *options)
+    bins = None if labels is None else len(labels) + 1
+    if clusters is not None and library_of(operands["clusters"]).is_lazy:
+        raise TypeError("clusters must not be lazy: pass clusters.compute()")
 
     def first_pass(model: str) -> Arrays:
         roles = {k: k for k in operands if k not in (*models, "clusters")} | {"y_pred": model}
         shapes = tuple([(role, dict(layout.shapes)[name]) for role, name in roles.items()])
         own = {role: operands[name] for role, name in roles.items()}
-        call = Call(library, own, layout._replace(shapes=shapes, pooled=()), None)
+        call = Call(library, own, layout._replace(shapes=shapes, pooled=()))
         return summarize(call, _CENTRES)
 
     known, plan = [first_pass(model) for model in models], Plan(models, layout, float(level), bins)
@@ -217,7 +212,7 @@ def _second_pass_by_chunks(
     found = library.run(_scores, *known, pooled=plan.pooled)
 
     def sums_of_chunk(chunk: Arrays, found: Arrays) -> Array:
-        own, operands, layout, _ = _dask.call_on(chunk, plan.layout)
+        own, operands, layout = _dask.call_on(chunk, plan.layout)[:3]
         operands = _inputs.move_to(own, operands)
         return own.run(_sums, operands, found, plan._replace(layout=layout))
 

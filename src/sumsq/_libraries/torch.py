@@ -106,7 +106,12 @@ class Torch(Library):
         return super().from_host(x)
 
     def to_host(self, x: Array) -> Array | None:
-        return None if x.is_meta or _is_being_traced() else x.numpy(force=True)
+        if x.is_meta or _is_being_traced():
+            return None
+        is_unknown_to_numpy = x.dtype == torch.bfloat16 or (
+            x.is_floating_point() and x.itemsize == 1
+        )
+        return (x.float() if is_unknown_to_numpy else x).numpy(force=True)
 
     def is_real(self, x: Array) -> bool:
         return not (x.is_complex() or x.is_quantized or x.is_nested) and x.layout == torch.strided

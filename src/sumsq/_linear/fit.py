@@ -140,10 +140,14 @@ class Fit(NamedTuple):
         names = ("intercept", *names) if self.has_intercept else names
         values = {name: solution[name] for name in ("coef", "stderr", "t")} | {"p": fit._p_values()}
         if self.is_single:
-            table = _table.grid("", {name: x[:, 0] for name, x in values.items()}, [names])
+            table = _table.grid(
+                "", {name: x[:, 0] for name, x in values.items()}, [names], 60, "coefficients"
+            )
         else:
             along = [labels_in(self.names).get("columns"), names]
-            table = _table.grid("target", {name: x.T for name, x in values.items()}, along)
+            table = _table.grid(
+                "target", {name: x.T for name, x in values.items()}, along, 60, "coefficients"
+            )
         *tables, last = fit._replace(is_single=self.is_single).anova._tables() or []
         if not solution["has_constant"]:
             last.notes.append(
@@ -171,7 +175,7 @@ class Fit(NamedTuple):
         return library_of(t).on_host(_two_sided, t, freedom)
 
     def _target_labels(self) -> Labels:
-        return static_labels(columns=labels_in(self.names).get("columns"))
+        return static_labels({"columns": labels_in(self.names).get("columns")})
 
     def _as_anova(self, squares: Arrays) -> Anova:
         return Anova({k: self._by_target(x) for k, x in squares.items()}, self._target_labels())

@@ -35,6 +35,7 @@ def ols(x: Any, y: Any, *, intercept: bool = True, weights: Any = None, where: A
         raise TypeError(f"intercept must be True or False (static under jit), not {intercept!r}")
     given = {"x": x, "y": y, "weights": weights, "where": where}
     given = {name: data for name, data in given.items() if data is not None or name in "xy"}
+    _containers.check_first_dims(given)
     library, arrays = _inputs.gather(given)
     samples, intercept = _as_columns(given, arrays), bool(intercept)
     if library.is_lazy:
@@ -46,10 +47,8 @@ def ols(x: Any, y: Any, *, intercept: bool = True, weights: Any = None, where: A
         solution = {name: library.from_host(x) for name, x in solved.items()}
     else:
         solution = library.run(_solve, _inputs.move_to(library, samples), intercept=intercept)
-    labels = static_labels(
-        predictors=_containers.column_labels(x) or _containers.own_name(x),
-        columns=_containers.column_labels(y),
-    )
+    predictors = _containers.column_labels(x) or _containers.own_name(x)
+    labels = static_labels({"predictors": predictors, "columns": _containers.column_labels(y)})
     return Fit(solution, marks(intercept), marks(arrays["y"].ndim == 1), labels)
 
 
