@@ -8,11 +8,11 @@ from typing import Any
 Row = dict[str, str]
 
 
-def seconds(call: Callable[[], Any], budget: float = 0.15) -> float:
-    """The best of at least three calls, after one to warm up."""
+def seconds(call: Callable[[], Any], budget: float = 0.15, calls: int = 3) -> float:
+    """The best of at least so many calls, after one to warm up."""
     call()
     times: list[float] = []
-    while len(times) < 3 or sum(times) < budget:
+    while len(times) < calls or sum(times) < budget:
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)

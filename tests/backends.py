@@ -255,6 +255,19 @@ class Torch(Backend):
         return [self.to_numpy(g) for g in torch.autograd.grad(loss(*tensors), tensors)]
 
 
+class TorchOwnGradient(Torch):
+    """The way of large tensors that need a gradient, made to serve small ones too."""
+
+    def context(self):
+        self.checks_values = self.device == "cpu"
+        return mock.patch("sumsq._libraries.torch.OWN_GRADIENT_FROM", 1)
+
+    def invoke(self, function, *arguments, **options):
+        """Only the target and the predictions need a gradient."""
+        constants = {k: x.detach() if hasattr(x, "detach") else x for k, x in options.items()}
+        return function(*arguments, **constants)
+
+
 class CuPy(Backend):
     family = "cupy"
     checks_values = False
@@ -284,10 +297,12 @@ BACKENDS = [
     JaxPlain("jax32-plain", np.float32, jit=False),
     Torch("torch", autograd=False),
     Torch("torch-autograd", autograd=True),
+    TorchOwnGradient("torch-own-gradient", autograd=True),
     CudaOnHost("cuda-on-host"),
     CuPy("cupy"),
     Torch("torch-cuda", autograd=False, device="cuda"),
     Torch("torch-cuda-autograd", autograd=True, device="cuda"),
+    TorchOwnGradient("torch-cuda-own-gradient", autograd=True, device="cuda"),
 ]
 
 

@@ -16,6 +16,8 @@ pytestmark = only(
     "jax64",
     "jax64-jit",
     "torch-autograd",
+    "torch-own-gradient",
+    "torch-cuda-own-gradient",
     "torch-cuda-autograd",
 )
 

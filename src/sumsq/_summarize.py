@@ -31,11 +31,15 @@ def summarize(call: Call, report: Report, is_repeated: bool = False) -> Arrays:
     if views is not None:
         size, results = views["y_true"].size, None
         if not is_grouped and (is_repeated or size >= host.FUSED_FROM):
-            results = _replayed(_line_up(NUMPY, views, layout), layout, report, layout.merged)
+            results = _replayed(line_up(NUMPY, views, layout), layout, report, layout.merged)
         if results is None:
             way = _by_groups if is_grouped else _at_once if size <= host.SMALL else _on_host
             results = NUMPY.run(way, views, layout=layout, report=report)
         return {name: library.from_host(x) for name, x in results.items()}
+    if not is_grouped and library.only_series_need_gradients(operands):
+        from . import _autograd
+
+        return _autograd.summarize_with_gradient(call, report)
     operands = move_to(library, operands)
     if is_grouped:
         return library.run(_by_groups, operands, layout=layout, report=report)
@@ -79,7 +83,7 @@ def _without_strays(library: Library, averages: Averages) -> Averages:
 
 def samples_first(library: Library, operands: Arrays, layout: Layout) -> Arrays:
     """The operands lined up, with all samples along the first axis."""
-    xp, arrays = library.xp, _line_up(library, operands, layout)
+    xp, arrays = library.xp, line_up(library, operands, layout)
     order = layout.axes + _output_axes(arrays, layout)
     return {
         name: xp.reshape(
@@ -101,15 +105,13 @@ def _by_groups(library: Library, operands: Arrays, *, layout: Layout, report: Re
 
 def _at_once(library: Library, operands: Arrays, *, layout: Layout, report: Report) -> Arrays:
     """Whole-array operations of the array API: complete by itself, for every library."""
-    results = _compute(
-        library, _line_up(library, operands, layout), standard.add_up, layout, report
-    )
+    results = _compute(library, line_up(library, operands, layout), standard.add_up, layout, report)
     return {name: library.drop_axes(x, layout.merged) for name, x in results.items()}
 
 
 def _on_host(library: Library, operands: Arrays, *, layout: Layout, report: Report) -> Arrays:
     """Large NumPy arrays, in memory order and in bounded memory."""
-    arrays, ordered, restore = tiling.in_memory_order(_line_up(library, operands, layout), layout)
+    arrays, ordered, restore = tiling.in_memory_order(line_up(library, operands, layout), layout)
     tiling.keep_temporaries_on_heap()
 
     def compute(tile: Arrays, report: Report) -> Arrays:
@@ -152,7 +154,7 @@ def _on_gpu(
 
     if not launcher.serves(gpu, operands):
         return _at_once(library, operands, layout=layout, report=report)
-    arrays = _line_up(library, operands, layout)
+    arrays = line_up(library, operands, layout)
 
     def compute(tile: Arrays, report: Report, dropped: Shape = ()) -> Arrays:
         return launcher.run(gpu, _compute, tile, dropped, tracer.add_up, layout, report)
@@ -199,7 +201,7 @@ def _output_axes(arrays: Arrays, layout: Layout) -> Shape:
     return without(tuple(range(arrays["y_true"].ndim)), layout.axes)
 
 
-def _line_up(library: Library, operands: Arrays, layout: Layout) -> Arrays:
+def line_up(library: Library, operands: Arrays, layout: Layout) -> Arrays:
     """The operands with the axes of y_true, and all but the baseline with a value per sample."""
     xp, shape, arrays = library.xp, operands["y_true"].shape, {}
     shapes = dict(layout.shapes)

@@ -70,7 +70,7 @@ def fit(y_true: Any, y_pred: Any, *, ax: Any = None) -> Any:
             names = next(
                 iter(labels_in(labels_of(call, y_true, y_pred)).values()), range(y.shape[1])
             )
-            _legend(ax, points, list(map(str, names)), loc="lower right")
+            _legend(ax, points, list(map(str, names)), loc="best")
         else:
             ax.scatter(*pairs, color=_PARTS["explained"], **style)
     ax.plot(limits, limits, color="black", linewidth=0.8)
@@ -95,7 +95,7 @@ def _draw_density(ax: Any, across: Array, up: Array, limits: tuple[float, float]
         interpolation="nearest",
         norm=matplotlib.colors.LogNorm(1),
     )
-    ax.figure.colorbar(image, ax=ax, label="samples")
+    ax.figure.colorbar(image, ax=ax, label="samples", format="%g").minorticks_off()
 
 
 def parts(decomposition: Decomposition, *, ax: Any = None) -> Any:
@@ -143,7 +143,8 @@ def parts(decomposition: Decomposition, *, ax: Any = None) -> Any:
         ax.set_xlabel(f"{ax.get_xlabel()}\n(the {len(chosen)} largest FVUs of {len(scores):,})")
     patches = [matplotlib.patches.Patch(color=colour) for colour in _PARTS.values()]
     place = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "columnspacing": 0.8}
-    _legend(ax, patches, list(_PARTS), ncols=5, frameon=False, handlelength=1, **place)
+    keys = ["cross (/// if < 0)" if name == "cross" else name for name in _PARTS]
+    _legend(ax, patches, keys, ncols=5, frameon=False, handlelength=1, **place)
     return ax
 
 

@@ -96,6 +96,10 @@ class Library:
         """The means to run CUDA kernels on the arrays, if nothing is lost by that."""
         return None
 
+    def only_series_need_gradients(self, arrays: Arrays) -> bool:
+        """Whether an engine would serve these large arrays, but for backward-mode gradients."""
+        return False
+
     def read_host(self, arguments: Arrays) -> Arrays:
         """Host data of any kind, as arrays."""
         return _containers.read(arguments)

@@ -16,6 +16,8 @@ from .base import Library, Result
 from .gpu import Gpu
 from .numpy import BFLOAT16, NUMPY
 
+OWN_GRADIENT_FROM = 2**16  # elements
+
 
 class Torch(Library):
     @classmethod
@@ -59,6 +61,16 @@ class Torch(Library):
             return None
         is_plain = all(_is_plain(x) and not x.is_neg() for x in arrays.values())
         return TorchGpu(self.device) if is_plain and _has_cupy(self.device) else None
+
+    def only_series_need_gradients(self, arrays: Arrays) -> bool:
+        if _is_being_traced() or math.prod(arrays["y_true"].shape) < OWN_GRADIENT_FROM:
+            return False
+        tensors = {name: x for name, x in arrays.items() if isinstance(x, torch.Tensor)}
+        needing = {name for name, x in tensors.items() if not _is_plain(x)}
+        if not needing or needing - {"y_true", "y_pred", "baseline"}:
+            return False
+        with torch.no_grad():
+            return bool(self.host_views(tensors) or self.gpu(tensors))
 
     def in_chunks(self, add_up: Callable[[Arrays], Arrays], operands: Arrays, axes: Axes) -> Arrays:
         y = operands["y_true"]

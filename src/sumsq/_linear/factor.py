@@ -20,28 +20,29 @@ class Factor(NamedTuple):
     remainder: Array  # the mean square of each target that no column of [1 x] explains
 
 
-def columns_and_weights(library: Library, samples: Arrays) -> tuple[Array, Array]:
-    """`[1 x y]`, and a column of weights or None. Samples that are left out hold zeros."""
-    xp = library.xp
-    samples = {name: x if is_flag(name) else library.cast(x) for name, x in samples.items()}
-    ones = library.full((samples["x"].shape[0], 1), 1.0)
-    columns = xp.concat([ones, samples["x"], samples["y"]], axis=1)
-    keep, weights = keep_and_weight(samples, library.where)
-    return columns if keep is None else library.where(keep, columns, 0.0), weights
+def keep_and_weights(library: Library, samples: Arrays) -> tuple[Array, Array]:
+    """Two columns, or None twice where all samples count once."""
+    options = {
+        k: x if is_flag(k) else library.cast(x) for k, x in samples.items() if k not in ("x", "y")
+    }
+    return keep_and_weight(options, library.where)
 
 
 def of_samples(library: Library, samples: Arrays, pivots: Array = None) -> Factor:
     """With a row for each sample, and yet to be `normalised`."""
     xp, size = library.xp, samples["x"].shape[0]
-    columns, weights = columns_and_weights(library, samples)
+    parts = [library.full((size, 1), 1.0), library.cast(samples["x"]), library.cast(samples["y"])]
+    columns, (keep, weights) = xp.concat(parts, axis=1), keep_and_weights(library, samples)
     if weights is None:
         count = weight = library.full((), size)
-        shares = library.full((size, 1), 1 / max(size, 1))
+        probe = columns[:: max(1, size // 256), :]
+        shares = library.full((probe.shape[0], 1), 1 / max(probe.shape[0], 1))
     else:
+        probe = columns = library.where(keep, columns, 0.0)
         count, weight = xp.sum(library.cast(weights != 0)), xp.sum(weights)
         check_weight(library, weight, samples)
         shares = _shares(library, weights, weight)
-    pivots = _pivots(library, columns, shares) if pivots is None else pivots
+    pivots = _pivots(library, probe, shares) if pivots is None else pivots
     rows = columns - pivots
     if weights is not None:  # the square root has no derivative at 0
         rows = rows * xp.where(shares != 0, xp.sqrt(xp.where(shares != 0, shares, 1.0)), 0.0)

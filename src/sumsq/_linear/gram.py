@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._libraries import NUMPY
+from .._libraries.numpy import BFLOAT16
 from .._types import Array, Arrays
 from . import factor
 from .basis import noise_of
@@ -16,7 +17,7 @@ from .factor import Factor
 from .solve import design_of
 
 _MAX_INFLATION = 300.0  # of a column's variance by the others, and so of the rounding errors
-_BLOCK = 2**14  # elements
+_BLOCK = 2**15  # elements
 
 
 class Guess(NamedTuple):
@@ -60,20 +61,35 @@ def _add_up(samples: Arrays, guess: Guess, unit: float) -> tuple[Array, ...]:
     width, targets = guess.coef.shape
     products, crossed = np.zeros((width, width)), np.zeros((width, targets))
     squares, count, weight = np.zeros(targets), np.float64(0), np.float64(0)
-    for block in NUMPY.chunks(samples, max(_BLOCK // (width + targets), 8 * width)):
-        rows, weights = factor.columns_and_weights(NUMPY, block)
-        rows -= guess.pivots
-        count += len(rows) if weights is None else np.count_nonzero(weights)
-        weight += len(rows) if weights is None else weights.sum()
-        if weights is not None:
-            rows *= np.sqrt(weights / unit)
-        residuals = rows[:, width:] - rows[:, :width] @ guess.coef
-        columns = rows[:, :width] if guess.forward is None else rows[:, :width] @ guess.forward
-        products += columns.T @ columns
+    rows = max(min(_BLOCK // (width + targets), 8192), 8 * width)
+    # With few columns, NumPy's inner loops must run along the samples.
+    memory = np.empty((rows, width + targets), order="F" if width < 32 else "C")
+    for block in NUMPY.chunks(samples, rows):
+        table = memory[: len(block["x"])]
+        table[:, 0], table[:, 1:width], table[:, width:] = (
+            1,
+            *map(_readable, (block["x"], block["y"])),
+        )
+        table -= guess.pivots
+        keep, weights = factor.keep_and_weights(NUMPY, block)
+        count += len(table) if keep is None else np.count_nonzero(keep)
+        weight += len(table) if keep is None else weights.sum()
+        if keep is not None:
+            table[np.flatnonzero(~keep)] = 0
+            table *= np.sqrt(weights / unit)
+        columns = table[:, :width]
+        residuals = table[:, width:] - columns @ guess.coef
+        columns = columns if guess.forward is None else columns @ guess.forward
+        # For a matrix times its own transpose, BLAS has a routine that is slow on narrow ones.
+        products += columns.T @ columns if width >= 8 else np.vecdot(columns.T[:, None], columns.T)
         crossed += columns.T @ residuals
-        squares += np.einsum("ij,ij->j", residuals, residuals)
+        squares += np.vecdot(residuals.T, residuals.T)
     total = weight if weights is None else weight / unit
     return count, weight, products / total, crossed / total, squares / total
+
+
+def _readable(x: Array) -> Array:
+    return NUMPY.cast(x) if x.dtype == BFLOAT16 else x
 
 
 def _checked(

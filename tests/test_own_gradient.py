@@ -1,0 +1,43 @@
+"""The derivative that large tensors get without autograd, against finite differences."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+from backends import only
+
+import sumsq
+
+Y, PRED, WEIGHTS = np.random.default_rng(0).uniform(99, 101, (3, 20, 4))
+MASK = np.arange(80).reshape(20, 4) % 3 != 0
+
+
+@only("torch-own-gradient", "torch-cuda-own-gradient")
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"weights": WEIGHTS, "where": MASK, "pooled": True},
+        {"baseline": PRED[::-1].copy(), "nan_policy": "omit"},
+        {"axis": 1, "baseline": 100.0},
+    ],
+    ids=["plain", "weighted", "forecast", "across"],
+)
+def test_the_own_gradient_of_large_tensors_to_second_order(xp, options, monkeypatch):
+    import torch
+
+    from sumsq import _autograd
+
+    monkeypatch.setattr("sumsq._libraries.torch.Torch.chunk", 4)
+    y, pred = Y, PRED.copy()
+    pred[~options.get("where", np.ones(y.shape, bool))] = np.nan
+
+    def scores(y, pred):
+        found = sumsq.decompose(y, pred, **options)
+        return found.fvu, found.cross, found.r2_corr, found.explained_variance, found.fvu_scale
+
+    tensors = [xp.asarray(x) for x in (y, pred)]
+    with mock.patch.object(_autograd, "_gradients", wraps=_autograd._gradients) as own:
+        assert torch.autograd.gradcheck(scores, tensors, fast_mode=True)
+        assert torch.autograd.gradgradcheck(scores, tensors, fast_mode=True)
+    own.assert_called()
