@@ -111,6 +111,14 @@ def test_the_same_errors(name, change):
         getattr(ours, name)(**arguments)
 
 
+@each_score
+@pytest.mark.parametrize("shape", [(9000, 3), (70_000, 3), (3, 70_000)], ids=str)
+def test_large_inputs(name, shape):
+    y, pred = np.random.default_rng(0).standard_normal((2, *shape))
+    found = [getattr(m, name)(y, pred, multioutput="raw_values") for m in (ours, theirs)]
+    np.testing.assert_allclose(*found, 1e-9, 1e-12)
+
+
 def test_one_sample_warns():
     from sklearn.exceptions import UndefinedMetricWarning
 

@@ -41,8 +41,6 @@ class Averager(NamedTuple):
 
     def average(self, samples: Arrays) -> Averages:
         if not self.library.can_look:
-            if self.bins:
-                return self._by_steps(samples)
             return self.library.guess_first(self._by_guess, self._by_steps, samples)
         centre = self._guess_centre(samples)
         for _ in range(_MAX_PASSES):
@@ -113,8 +111,9 @@ class Averager(NamedTuple):
             k: library.constant(x) for k, x in samples.items() if k != "y_pred" or "p" in names
         }
         # Opaque, or a compiler would store what two passes have in common, which costs more.
+        labels = {"groups": needed.pop("groups")} if self.bins else {}
         centre, needed = library.opaque((centre, needed))
-        found = self._about(centre, needed, Terms(names, self.terms.omit_nan))
+        found = self._about(centre, needed | labels, Terms(names, self.terms.omit_nan))
         return self._recentre(found, centre, samples)
 
     def _about(self, centre: Arrays, samples: Arrays, terms: Terms) -> Averages:

@@ -16,6 +16,8 @@ def as_they_are(library: Library, squares: Arrays) -> Arrays:
 
 
 class Report(NamedTuple):
+    """In the end, each of its arrays must have a value for every output."""
+
     terms: tuple[str, ...]
     derive: Callable[[Library, Averages, Any], Arrays]  # for each output, given the baseline
     finish: Callable[[Library, Arrays], Arrays] = as_they_are  # after pooling
@@ -34,11 +36,15 @@ def _r2(library: Library, squares: Arrays) -> Arrays:
     return {"r2": 1 - _fvu(library, squares)["fvu"]}
 
 
+def _without_weight(library: Library, squares: Arrays) -> Arrays:
+    return {name: squares[name] for name in ("residual", "total")}
+
+
 MOMENTS = Report(ALL_TERMS, _state.pack)
 FVU_MOMENTS = Report(FVU_TERMS, _state.pack)
 TARGET_MOMENTS = Report(("count", "weight", "y", "yy"), _state.pack)
 DECOMPOSITION = Report(ALL_TERMS, all_squares)
-FVU_SQUARES = Report(FVU_TERMS, fvu_squares)
+FVU_SQUARES = Report(FVU_TERMS, fvu_squares, _without_weight)
 FVU = Report(FVU_TERMS, fvu_squares, _fvu)
 R2 = Report(FVU_TERMS, fvu_squares, _r2)
 

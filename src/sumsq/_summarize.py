@@ -96,7 +96,10 @@ def samples_first(library: Library, operands: Arrays, layout: Layout) -> Arrays:
 
 def _by_groups(library: Library, operands: Arrays, *, layout: Layout, report: Report) -> Arrays:
     """The results have the groups where the operands have the samples."""
-    add_up: AddUp = functools.partial(segments.add_up, trees=[])
+    # Where nothing is cut into chunks there is a compiler, which shares the trees itself.
+    add_up: AddUp = functools.partial(
+        segments.add_up, trees=[] if library.chunk < math.inf else None
+    )
     add_up = host.add_up_by_group if library is NUMPY else add_up
     arrays, layout = samples_first(library, operands, layout), layout.samples_first()
     results = _compute(library, arrays, add_up, layout, report)
