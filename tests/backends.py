@@ -142,7 +142,7 @@ class Strict(Backend):
 
 
 class Dask(Backend):
-    """Every axis in two unequal chunks."""
+    """Every axis in two unequal chunks, or, as "dask-whole", in one."""
 
     family = "dask"
 
@@ -155,7 +155,9 @@ class Dask(Backend):
         import dask.array
 
         x = np.asarray(x)
-        return dask.array.from_array(x, [(n // 3, n - n // 3) if n > 2 else (n,) for n in x.shape])
+        return dask.array.from_array(
+            x, [(n // 3, n - n // 3) if n > 2 and self.name == "dask" else (n,) for n in x.shape]
+        )
 
     def to_numpy(self, x):
         computed = np.asarray(x.compute())
@@ -290,6 +292,7 @@ BACKENDS = [
     Strict("strict64", "device1", np.float64),
     Strict("strict32", "no_float64", np.float32),
     Dask("dask"),
+    Dask("dask-whole"),
     Jax("jax32", np.float32, jit=False),
     Jax("jax32-jit", np.float32, jit=True),
     Jax("jax64", np.float64, jit=False),

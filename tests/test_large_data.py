@@ -29,7 +29,7 @@ def test_results_are_lazy_and_each_chunk_is_read_once(xp, capsys):
 
     y = dask.array.from_array(Y, (10, 3)).map_blocks(read, meta=Y[:0])
     found = sumsq.decompose(y, y + 1, pooled=True)
-    assert "dask.array" in repr(found)
+    assert (repr(found), found._repr_html_()) == ("Decomposition(...)", None)
     assert not reads
     print(found)
     assert reads == [(10, 3)] * 4

@@ -9,7 +9,7 @@ import numpy as np
 
 from . import _containers, _inputs, _state
 from ._inputs import Call, Layout
-from ._libraries import library_of
+from ._libraries import Library, library_of
 from ._libraries.dask import as_delayed
 from ._reports import Report, from_state
 from ._shapes import UNKNOWN, shape_of, without
@@ -22,6 +22,17 @@ _FAN_IN = 16  # states that one task merges
 def summarize_chunks(call: Call, report: Report) -> Arrays:
     library, operands, layout = call[:3]
     arrays = lined_up(operands, layout)
+    if layout.num_groups is None and all(
+        x.numblocks[a] == 1 for x in arrays.values() for a in layout.merged
+    ):
+        # Nothing is left to merge, so no state is needed.
+        options = {"names": tuple(arrays), "layout": layout, "report": report}
+        ndim = arrays["y_true"].ndim
+        found = library.by_outputs(
+            _report_on_chunk, ndim, layout.merged, *arrays.values(), **options
+        )
+        return found if isinstance(found, dict) else {"packed": found}
+
     baseline = arrays.pop("baseline", None)
     outputs = without(tuple(range(arrays["y_true"].ndim)), layout.axes)
     groups = {} if layout.num_groups is None else {"groups": layout.num_groups}
@@ -111,6 +122,13 @@ def as_dask(arrays: Arrays) -> Arrays:
         )
         for name, x in arrays.items()
     }
+
+
+def _report_on_chunk(
+    library: Library, *chunks: Array, names: tuple[str, ...], layout: Layout, report: Report
+) -> Any:
+    results = summarize(call_on(dict(zip(names, chunks, strict=True)), layout), report)
+    return results.get("packed", results)
 
 
 def _state_of_chunk(

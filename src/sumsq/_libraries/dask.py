@@ -1,6 +1,7 @@
 """Dask: every step runs inside a task, in the library of the chunks."""
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -21,12 +22,12 @@ class Dask(Library):
     def run(self, function: Callable[..., Any], *arrays: Any, **static: Any) -> Any:
         """As one task, for small arrays. A run on zeros shows the form of the result."""
         like = NUMPY.run(function, *_map(lambda x: np.zeros(x.shape, x.dtype), arrays), **static)
-        task = dask.delayed(functools.partial(_run_whole, function, static))
+        task = dask.delayed(functools.partial(_run, function, static))
         return from_delayed(task(*as_delayed(arrays)), like)
 
     def by_rows(self, function: Callable[..., Array], x: Array, width: int, *small: Array) -> Array:
         rows = x.rechunk({1: -1}) if x.numblocks[1] > 1 else x
-        task = functools.partial(_run_on_blocks, function, {})
+        task = functools.partial(_run, function, {})
         return rows.map_blocks(
             task, *as_delayed(small), chunks=(x.chunks[0], (width,)), dtype=float
         )
@@ -39,25 +40,31 @@ class Dask(Library):
     ) -> Any:
         kept = without(tuple(range(ndim)), dropped)
         # A run on one output shows the form of the result.
-        one = [np.zeros((1,) * ndim + x.shape[ndim:]) for x in arrays]
+        one = [np.zeros((1,) * ndim + x.shape[ndim:], x.dtype) for x in arrays]
         like = NUMPY.run(function, *one, **static)
-        trailing = (len(like),) if isinstance(like, dict) else like.shape[len(kept) :]
+        trailing = () if isinstance(like, dict) else like.shape[len(kept) :]
         new_axes = {f"new {axis}": n for axis, n in enumerate(trailing)}
         indexed = []
         for place, x in enumerate(arrays):
             indexed += [x, [f"{a}" if a < ndim else f"{place} {a}" for a in range(x.ndim)]]
+        meta = dask.array.utils.meta_from_array(arrays[0], len(kept) + len(trailing), float)
         results = dask.array.blockwise(
-            functools.partial(_run_on_blocks, function, static),
+            functools.partial(_run, function, static),
             (*map(str, kept), *new_axes),
             *indexed,
             new_axes=new_axes,
             concatenate=True,
             token="sumsq",
-            meta=dask.array.utils.meta_from_array(arrays[0], len(kept) + len(trailing), float),
+            meta=meta,
         )
-        if isinstance(like, dict):
-            return {name: results[..., place] for place, name in enumerate(like)}
-        return results
+        if not isinstance(like, dict):
+            return results
+        # Its blocks are dicts.
+        index, picks = tuple(range(len(kept))), {name: operator.itemgetter(name) for name in like}
+        return {
+            name: dask.array.blockwise(pick, index, results, index, meta=meta, align_arrays=False)
+            for name, pick in picks.items()
+        }
 
     def from_host(self, x: Array) -> Array:
         return dask.array.from_array(x)
@@ -94,16 +101,10 @@ def from_delayed(value: Any, like: Any) -> Any:
     return dask.array.from_delayed(value, like.shape, like.dtype)
 
 
-def _run_whole(function: Callable[..., Any], static: dict[str, Any], *arrays: Any) -> Any:
+def _run(function: Callable[..., Any], static: dict[str, Any], *arrays: Any) -> Any:
     first = arrays[0] if arrays else np.zeros(0)
     library = library_of(next(iter(first.values())) if isinstance(first, dict) else first)
     return library.run(function, *arrays, **static)
-
-
-def _run_on_blocks(function: Callable[..., Any], static: dict[str, Any], *blocks: Array) -> Array:
-    library = library_of(blocks[0])
-    result = library.run(function, *map(library.xp.asarray, blocks), **static)
-    return library.xp.stack(list(result.values()), axis=-1) if isinstance(result, dict) else result
 
 
 DASK = Dask(array_api_compat.dask.array, None, np.float64)
