@@ -1,6 +1,7 @@
 """`nox` runs everything; `nox -s jax` runs one back end. Arguments after `--` go to pytest."""
 
 import sys
+import tempfile
 from pathlib import Path
 
 import nox
@@ -43,6 +44,38 @@ def minimal(session: nox.Session) -> None:
     lowest = [requirement.replace(">=", "==") for requirement in PROJECT["dependencies"]]
     session.install(".", *lowest, "pytest", "hypothesis")
     session.run("pytest", "--backend=numpy", *session.posargs)
+
+
+@nox.session(venv_backend="none")
+def docs(session: nox.Session) -> None:
+    """Build the manual. Any warning is an error."""
+    session.run(sys.executable, "-m", "mkdocs", "build", "--strict")
+
+
+@nox.session
+def packaging(session: nox.Session) -> None:
+    """Install a wheel, an sdist and a git URL in turn, and use each outside the checkout."""
+    job = """
+import importlib.resources, sys, sumsq
+assert sumsq.__file__.startswith(sys.prefix), sumsq.__file__
+assert importlib.resources.files(sumsq).joinpath("py.typed").is_file()
+assert abs(sumsq.fvu([1, 2, 3, 4] * 50_000, [1, 2, 3, 5] * 50_000) - 0.2) < 1e-12
+assert abs(sumsq.ols([0, 1, 2, 3], [1, 3, 4, 8]).coef[0] - 2.2) < 1e-12
+"""
+    session.install("build")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        session.run("python", "-m", "build", "--outdir", folder / "dist", silent=True)
+        # A repository of its own holds the tree as it is now.
+        git = ("git", f"--git-dir={folder / 'sumsq.git'}", "--work-tree=.")
+        author = ("-c", "user.name=nox", "-c", "user.email=", "-c", "commit.gpgsign=false")
+        for command in (("init",), ("add", "--all"), (*author, "commit", "--message=Snapshot")):
+            session.run(*git, *command, external=True, silent=True)
+        with session.chdir(folder):
+            for source in (*(folder / "dist").iterdir(), f"git+{(folder / 'sumsq.git').as_uri()}"):
+                session.install(str(source))
+                session.run("python", "-c", job, log=False)
+                session.run("pip", "uninstall", "--yes", "sumsq", silent=True)
 
 
 @nox.session(venv_backend="none", default=False)

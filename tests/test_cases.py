@@ -7,7 +7,7 @@ import exact
 import numpy as np
 import pytest
 from exact import assert_close
-from shared import DATA, needs
+from shared import DATA, ROOT, needs
 
 import sumsq
 
@@ -113,3 +113,15 @@ def test_certified_rss(xp, name):
         y, pred = y - pred, np.zeros_like(y)
     rss = xp.to_numpy(xp.call(sumsq.decompose, y, pred).rss)
     assert_close(rss, certified, max(1e-9, xp.tolerance))
+
+
+@needs("cases")
+def test_the_manual_s_table_of_cases():
+    page = (ROOT / "docs" / "migrating.md").read_text(encoding="utf-8")
+    rows = re.findall(r"^\| `([\w-]+)` \| (\S+) \|.*\|.*\|.*\|$", page, re.MULTILINE)
+    assert len(rows) > 10
+    for name, shown in rows:
+        (case,) = (case for case in CASES if case["name"] == name)
+        assert (shown == "error") == ("raises" in case)
+        if shown != "error":
+            assert_close(float(shown), 1 - np.ravel(case["expected"]["fvu"])[0], 5e-4, 1)

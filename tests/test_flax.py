@@ -111,3 +111,12 @@ def test_a_batch_with_other_outputs_is_never_taken_silently(xp, nnx):
     assert_close(metric.compute(), exact.decompose(Y, PRED)["fvu"], 1e-5)
     nnx.jit(FVU.update)(metric, y_true=Y[:, :2], y_pred=PRED[:, :2])
     assert np.isnan(metric.compute()).all()
+
+
+def test_numpy_batches_far_from_zero(xp, nnx):
+    from sumsq.flax import FVU
+
+    metric, (y, pred, _) = FVU(), problems.make(0, (20, 16), np.float32, "normal", "good", 1e6)
+    for a, b in zip(y, pred, strict=True):
+        metric.update(y_true=a, y_pred=b)
+    assert_close(metric.compute(), exact.decompose(y, pred, axis=None)["fvu"], 1e-5)

@@ -290,3 +290,17 @@ def test_num_groups_is_needed_for_states_and_for_device_labels(xp):
         sumsq.moments(Y, PRED, groups=LABELS)
     with pytest.raises(ValueError, match="pass num_groups"):
         xp.fvu(Y, PRED, groups=LABELS)
+
+
+def test_large_integer_labels_stay_apart():
+    pl = pytest.importorskip("polars")
+    for labels in (pl.Series([2**60, 2**60 + 1, None]), [2**63, 2**63 + 1, -1]):
+        found = sumsq.decompose([1, 2, 3], [1, 2, 4], groups=labels, where=[1, 1, 0])
+        assert found.labels["groups"][-2:] == tuple(labels[:2])
+
+
+def test_a_masked_baseline_for_each_group():
+    baseline = np.ma.array([1, 2], mask=[0, 1])
+    assert_close(
+        sumsq.fvu([3, 4, 5], [2, 2, 2], groups=[0, 1, 1], baseline=baseline), [0.25, np.nan], 0
+    )

@@ -145,3 +145,16 @@ def test_memory_is_bounded(xp, shape, monkeypatch):
         del result
         assert held < 1e6 + 176 * math.prod(shape[1:])
         assert peak - held < 64e6, call.__name__
+
+
+@only("numpy", "torch", "cuda-on-host", "cupy", "torch-cuda")
+@pytest.mark.parametrize("column", [0, 1])
+def test_pooling_hides_no_bad_guess_and_no_bad_weight(xp, column):
+    y, pred = (integers((40_000, 2), float, seed) + 2.0**30 for seed in (0, 1))
+    where = np.ones(y.shape, bool)
+    where[50:, column] = False  # hidden from the probe
+    tss = sum(np.var(y[kept, j] - 2**30) * kept.sum() for j, kept in enumerate(where.T))
+    assert_close(xp.decompose(y, pred, where=where, pooled=True)["tss"], tss, 1e-12)
+    if xp.checks_values:
+        with pytest.raises(ValueError, match="negative"):
+            xp.fvu(y, pred, weights=where - 0.5, pooled=True)

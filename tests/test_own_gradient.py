@@ -41,3 +41,17 @@ def test_the_own_gradient_of_large_tensors_to_second_order(xp, options, monkeypa
         assert torch.autograd.gradcheck(scores, tensors, fast_mode=True)
         assert torch.autograd.gradgradcheck(scores, tensors, fast_mode=True)
     own.assert_called()
+
+
+@only("torch-own-gradient", "torch-cuda-own-gradient")
+@pytest.mark.parametrize(("scale", "weight"), [(1, 1e-320), (1e100, 1e150), (1e-100, 1e-150)])
+def test_batched_gradients_beside_an_inference_target_with_extreme_weights(xp, scale, weight):
+    import torch
+
+    with torch.inference_mode():
+        y = torch.tensor(Y * scale, device=xp.device)
+    pred = xp.asarray(PRED * scale)
+    fvu = sumsq.fvu(y, pred, weights=np.full(20, weight))
+    (found,) = torch.autograd.grad(fvu, pred, torch.eye(4).to(fvu), is_grads_batched=True)
+    expected = 2 * (PRED - Y) / (20 * Y.var(0)) * np.eye(4)[:, None]
+    np.testing.assert_allclose(xp.to_numpy(found) * scale, expected, 1e-9)

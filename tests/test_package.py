@@ -34,8 +34,9 @@ def test_cupy_without_a_device_leaves_the_cpu_alone():
     assert [float(x) for x in printed] == pytest.approx([0.8, 0.8], 1e-12)
 
 
-def test_docstring_examples():
-    outcome = doctest.testmod(sumsq._api)
+@pytest.mark.parametrize("call", [sumsq.fvu, sumsq.ols, sumsq.anova])
+def test_docstring_examples(call):
+    outcome = doctest.testmod(sys.modules[call.__module__])
     assert outcome.attempted > 0
     assert outcome.failed == 0
 

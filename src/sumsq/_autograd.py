@@ -64,7 +64,7 @@ class _Attach(torch.autograd.Function):  # type: ignore[misc]
     ) -> tuple[Array, ...]:
         values = tuple([x.clone() for x in known.values()])
         context.static = (library, layout, roles, list(known))
-        context.save_for_backward(*inputs, *values)
+        context.save_for_backward(*[x.clone() if x.is_inference() else x for x in inputs], *values)
         context.set_materialize_grads(False)
         return values
 
@@ -73,18 +73,18 @@ class _Attach(torch.autograd.Function):  # type: ignore[misc]
         library, layout, roles, names = context.static
         saved = dict(zip(roles + names, context.saved_tensors, strict=True))
         wanted = [r for r, needs in zip(roles, context.needs_input_grad[4:], strict=True) if needs]
-        weight = library.where(saved["weight"] != 0, saved["weight"], 1.0)
-        by_term = {k: x / weight for k, x in zip(names, slopes, strict=True) if x is not None}
+        by_term = {name: x for name, x in zip(names, slopes, strict=True) if x is not None}
 
         y = saved["y_true"]
         axis = max(layout.axes, key=y.shape.__getitem__)
         step = max(8, int(library.chunk) // 2 * y.shape[axis] // y.numel())
-        gradients = {role: torch.empty_like(saved[role]) for role in wanted}
+        parts: dict[str, list[Array]] = {role: [] for role in wanted}
         for part in range(math.ceil(y.shape[axis] / step)):
             index = (*[slice(None)] * axis, slice(part * step, (part + 1) * step))
             chunk = {name: x[index] if x.shape[axis] > 1 else x for name, x in saved.items()}
             for role, x in _gradients(library, chunk, by_term, wanted, layout.omit_nan).items():
-                gradients[role][index] = x
+                parts[role].append(x.to(saved[role].dtype).expand(chunk[role].shape))
+        gradients = {role: torch.cat(x, axis) if x[1:] else x[0] for role, x in parts.items()}
         return (None,) * 4 + tuple(map(gradients.get, roles))
 
 
@@ -94,7 +94,11 @@ def _gradients(
     """A mean moves by a sample's weight, and a mean product by that times its other factor."""
     sample = {name: x if is_flag(name) else library.cast(x) for name, x in chunk.items()}
     keep, weight = keep_and_weight(sample, library.where, omit_nan)
-    if keep is not None:
+    total = library.where(sample["weight"] != 0, sample["weight"], 1.0)
+    if keep is None:
+        by_term = {name: slope / total for name, slope in by_term.items()}
+    else:
+        weight = weight / total
         for name in sample.keys() & {"y_true", "y_pred", "forecast"}:
             sample[name] = library.where(keep, sample[name], 0.0)
 
@@ -109,7 +113,7 @@ def _gradients(
             for own, other in ((name[0], name[1:]), (name[1:], name[0])):
                 if sign := _SIGNS[role].get(own):
                     by_factor[other] = by_factor.get(other, 0) + sign * slope
-        terms = [slope * factor(s) if s else slope for s, slope in by_factor.items()] or [0.0]
-        total = sum(terms[1:], terms[0])
-        gradients[role] = total if keep is None else library.where(keep, weight * total, 0.0)
+        terms = [slope * factor(s) if s else slope for s, slope in by_factor.items()]
+        rate = sum(terms[1:], terms[0]) if terms else torch.zeros_like(total)
+        gradients[role] = rate if keep is None else library.where(keep, weight * rate, 0.0)
     return gradients

@@ -92,7 +92,8 @@ def prepare(
         if len(series) == 1 and name == target:
             found["y_pred"] = x  # which the engines expect, and leave unread
         if (mask := _containers.mask_of(given[name])) is not None:
-            found["masked_" + name] = mask
+            is_by_group = role == "baseline" and groups is not None  # so it masks no sample
+            found |= {role: np.where(mask, np.nan, x)} if is_by_group else {"masked_" + name: mask}
         for key, value in found.items():
             operands[key] = library_of(value).xp.permute_dims(value, order) if order else value
             shapes[key] = placed

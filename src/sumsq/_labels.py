@@ -29,14 +29,19 @@ def factorize(name: str, data: Any) -> tuple[Array, tuple[Any, ...]]:
     if hasattr(data, "factorize") and not is_plain:  # pandas knows the order of its categories
         codes, found = sys.modules["pandas"].factorize(data, sort=True)
         return codes, tuple(found.tolist())
-    if hasattr(data, "drop_nulls") and hasattr(data, "rank") and not data.dtype.is_numeric():
-        found = data.unique().drop_nulls().sort()  # polars
+    is_polars = hasattr(data, "replace_strict")
+    if (
+        is_polars
+        and not data.dtype.is_float()
+        and (data.has_nulls() or not data.dtype.is_integer())
+    ):
+        found = data.unique().drop_nulls().sort()
         codes = data.replace_strict(found, np.arange(len(found)), default=_MISSING)
         return codes.to_numpy(), tuple(found)
 
     x = np.asarray(data)
-    if x.dtype.kind in "US" and isinstance(data, (list, tuple)):
-        x = np.asarray(data, object)  # or 1 would become "1", and NaN "nan"
+    if x.dtype.kind in "USf" and isinstance(data, (list, tuple)):
+        x = np.asarray(data, object)  # or 1 would become "1", NaN "nan", and 2**63 + 1 a float
     way = _objects if x.dtype.kind == "O" else _integers if x.dtype.kind in "biu" else _sortable
     try:
         codes, found = way(x.ravel())

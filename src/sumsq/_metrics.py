@@ -4,13 +4,16 @@ from typing import Any
 
 from . import _reports
 from ._inputs import prepare
+from ._libraries import NUMPY, library_of
 from ._moments import Moments, report_on
 from ._summarize import summarize
 from ._types import Array, Axis, Pooled
 
 
-def state_of(y_true: Any, y_pred: Any, axis: Axis, mask: Any, weights: Any) -> Array:
+def state_of(y_true: Any, y_pred: Any, axis: Axis, mask: Any, weights: Any, beside: Array) -> Array:
+    """Host data follows the array `beside`."""
     call = prepare({"y_true": y_true, "y_pred": y_pred}, axis, weights, mask, "propagate")
+    call = call._replace(library=library_of(beside)) if call.library is NUMPY else call
     return summarize(call, _reports.FVU_MOMENTS, is_repeated=True)["packed"]
 
 

@@ -47,7 +47,7 @@ class FVU(nnx.Metric):  # type: ignore[misc]
     ) -> None:
         """Add a batch. `mask` is the `where` of `sumsq.decompose`; other keywords are ignored."""
         state = self.moments[...]
-        batch = jnp.asarray(_metrics.state_of(y_true, y_pred, self.axis, mask, weights))
+        batch = _metrics.state_of(y_true, y_pred, self.axis, mask, weights, state)
         if state.shape != batch.shape:
             is_empty = jnp.all(state == 0)
             if isinstance(is_empty, jax.core.Tracer) or is_empty:  # a trace cannot raise later

@@ -43,9 +43,9 @@ class FVU(torchmetrics.Metric):  # type: ignore[misc]
 
     def update(self, preds: Array, target: Array, mask: Any = None, weights: Any = None) -> None:
         """Add a batch. `mask` is the `where` of `sumsq.decompose`."""
-        batch = _metrics.state_of(target, preds, self.axis, mask, weights)
+        batch = _metrics.state_of(target, preds, self.axis, mask, weights, self.moments)
         if not isinstance(batch, torch.Tensor):
-            raise TypeError("preds or target must be a tensor: convert them with torch.as_tensor")
+            raise TypeError("preds and target must be tensors: convert them with torch.as_tensor")
         self.moments = _merged(self.moments, batch)
 
     def compute(self) -> Array:

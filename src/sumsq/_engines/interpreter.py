@@ -134,11 +134,7 @@ def _evaluate(rows: Array, constants: Array, buffers: Array, first: int, last: i
                 continue
             register = _pointer(base + 8 * _WIDTH * target)
             values, step = _pointer(buffers[a] + b + start * c), c // 8
-            if code != _CHECK and step == 1 and count == _WIDTH:
-                to, source = (register, values) if code == _LOAD else (values, register)
-                for lane in range(_WIDTH):
-                    to[lane] = source[lane]
-            elif code == _LOAD:
+            if code == _LOAD:
                 for lane in range(_WIDTH):
                     register[lane] = values[step * lane if lane < count else 0]
             elif code == _STORE:

@@ -66,7 +66,7 @@ def trace(
         spans.append(
             (name, start, start := start + outputs * x.size, without(shape, dropped) + x.shape)
         )
-    recorder.evaluate(list(fields.values()), outputs, recorder.checks)
+    recorder.evaluate(list(fields.values()), outputs)
     return Program(recorder.steps, spans)
 
 
@@ -90,13 +90,14 @@ class Recorder(Symbolic):
         shape = common_shape(arrays.values())
         if size_along(shape, axes) == 1:
             return arrays
-        self.evaluate(list(result_fields(arrays).values()), math.prod(shape), [], is_summed=True)
+        self.evaluate(list(result_fields(arrays).values()), math.prod(shape), is_summed=True)
         return self.last_buffer(list(arrays), collapsed(shape, axes))
 
-    def evaluate(
-        self, groups: list[Array], outputs: int, checks: list[Expression], is_summed: bool = False
-    ) -> None:
-        """Record a step that stores groups of expressions, each by output and then by member."""
+    def evaluate(self, groups: list[Array], outputs: int, is_summed: bool = False) -> None:
+        """Record a step that stores groups of expressions, each by output and then by member.
+
+        It takes the checks that are due, while there still is a value for each output.
+        """
         buffer, stores, start = self.first_buffer + len(self.steps), [], 0
         for group in groups:
             for k, x in enumerate(group.flat):
@@ -104,7 +105,8 @@ class Recorder(Symbolic):
                     (x, View(buffer, float, (outputs,), (8 * group.size,), start + 8 * k))
                 )
             start += 8 * outputs * group.size
-        code = interpreter.assemble(stores, checks, outputs)
+        code = interpreter.assemble(stores, self.checks, outputs)
+        self.checks.clear()
 
         def step(buffers: Array, own: int) -> Array:
             values = np.empty(outputs * len(stores))
@@ -131,7 +133,7 @@ def add_up(library: Library, terms: Terms, operands: Arrays, axes: Axes) -> Arra
     assert isinstance(library, Recorder)
     shape = collapsed(operands["y_true"].shape, axes)
     centre = {name: x for name, x in operands.items() if is_centre(name)}
-    library.evaluate(list(result_fields(centre).values()), math.prod(shape), [])
+    library.evaluate(list(result_fields(centre).values()), math.prod(shape))
     operands = operands | library.last_buffer(list(centre), shape)
     if not fused.serves(operands):
         raise _NotServed
