@@ -8,7 +8,7 @@ from exact import assert_close
 import sumsq
 
 pd, pl, xr = map(pytest.importorskip, ("pandas", "polars", "xarray"))
-pytest.importorskip("pyarrow")
+pa = pytest.importorskip("pyarrow")
 
 RNG = np.random.default_rng(0)
 Y, PRED, RIVAL = RNG.integers(0, 50, (3, 20, 2)).astype(float)
@@ -35,6 +35,7 @@ HOLDERS = {
         {"u": "int8"} if x.ndim == 2 else object if x.dtype == float else x.dtype
     ),
     "polars": lambda x: pl.DataFrame(x, ["u", "v"]) if x.ndim == 2 else pl.Series(x),
+    "arrow table": lambda x: pa.table(as_pandas(x)) if x.ndim == 2 else pa.array(x),
     "xarray": as_xarray,
     "masked": lambda x: np.ma.array(x, mask=np.zeros(x.shape, bool)),
     "list": np.ndarray.tolist,
@@ -92,7 +93,7 @@ def strangers():
         scipy.sparse.csr_array(Y),
         as_xarray(Y).to_dataset("site"),
     )
-    yield pd.DataFrame({"a": Y[:, 0], "b": text})
+    yield from (pd.DataFrame({"a": Y[:, 0], "b": text}), pl.DataFrame({"a": Y[:, 0], "b": days}))
 
 
 @pytest.mark.parametrize(
@@ -127,6 +128,9 @@ def test_pandas_results_keep_their_labels():
     )
     assert "\nd,v " in str(sumsq.decompose(y, PRED, groups=groups))
     assert "\nv " in str(sumsq.anova(y, groups))
+    assert '<th style="text-align: left">v</th>' in sumsq.interval(y, PRED)._repr_html_()
+    pairs = pd.Series([(k, "x") for k in LABELS], name="pair")
+    assert sumsq.fvu(y, PRED, groups=pairs).index[1] == (1, "x")
 
 
 FIELD = xr.DataArray(
@@ -153,6 +157,7 @@ def test_dimension_names():
     )
     pooled = sumsq.r2(FIELD, FORECAST, axis="time", pooled=("lon",))
     assert (pooled.name, pooled.dims, pooled.level) == ("r2", ("lat",), 850)
+    assert "\n30,6 " in str(sumsq.interval(FIELD, FORECAST, axis="time"))
     assert "\n30,6 " in str(sumsq.decompose(FIELD, FORECAST, axis="time"))
     empty = sumsq.Moments.empty_like(FIELD, axis="time")
     assert empty.merge(sumsq.moments(FIELD, FORECAST, axis="time")).decompose().n.shape == (3, 2)
@@ -197,6 +202,20 @@ def test_a_dask_frame_is_lazy():
         (lambda: sumsq.fvu(FIELD, FIELD, axis="lat", weights=FIELD.lat[::-1]), "reindex_like"),
         (lambda: sumsq.fvu(FIELD, FIELD, axis="day"), "choose among"),
         (lambda: sumsq.fvu(FIELD, FIELD, axis=0, weights=xr.DataArray([1, 2, 3])), "rename"),
+        (lambda: sumsq.fvu(Y, as_pandas(Y), baseline=as_pandas(Y).mean()[::-1]), "columns"),
+        (lambda: sumsq.fvu(as_pandas(Y), Y, axis=1, weights=as_pandas(Y).max()[::-1]), "columns"),
+        (lambda: sumsq.fvu(as_xarray(Y), as_pandas(Y)[["v", "u"]]), "columns"),
+        (lambda: sumsq.fvu(Y, Y, groups=LABELS, baseline=as_pandas(Y[:4])[::-1]), "sorted"),
+        (
+            lambda: sumsq.fvu(
+                FIELD,
+                FIELD,
+                axis=1,
+                groups=FIELD.season,
+                baseline=FIELD.groupby("season").mean().sel(season=["w", "s"]),
+            ),
+            "sorted",
+        ),
         (lambda: sumsq.ols(FIELD[:2, 0], FIELD[0, 0]), "transpose"),
         (lambda: sumsq.anova(as_pandas(Y), as_pandas(LABELS)[::-1]), "loc"),
         (lambda: sumsq.compare(as_pandas(Y), Y, as_pandas(Y)[["v", "u"]]), "columns"),

@@ -447,3 +447,42 @@ def test_one_bad_weight_among_many_raises():
     x, y = tall_problem(0, 50_000, "plain")
     with pytest.raises(ValueError, match="negative"):
         sumsq.ols(x, y, weights=np.where(np.arange(50_000) == 777, -1, 1))
+
+
+@one_of_each
+def test_a_constant_target_beside_a_constant_column(xp):
+    fit = xp.call(sumsq.ols, np.column_stack([X, DUMMIES]), np.full(30, 0.1), intercept=False)
+    for x in (fit.anova.f, fit.anova.r2, fit.t, fit.decomposition.fvu, fit.shares()):
+        assert np.isnan(xp.to_numpy(x)).all()
+
+
+@only("numpy", "dask", "jax32", "jax64", "torch", "torch-autograd")
+def test_float32_proportions_add_up_to_a_constant(xp):
+    x = np.random.default_rng(0).dirichlet([1, 1, 1], 3000).astype(np.float32)
+    assert xp.to_numpy(xp.call(sumsq.ols, x, np.arange(3000.0)).rank) == 3
+
+
+@only("numpy", "jax32")
+def test_a_variance_out_of_range_gives_no_p_value(xp):
+    reach = 170 if xp.working is np.float64 else 20
+    fit = xp.call(sumsq.ols, X, Y * [10.0**-reach, 10.0**reach])
+    assert np.isnan(fit.p_values).all()
+
+
+@only("jax32")
+def test_a_gain_lost_in_rounding_is_nan(xp):
+    noise, *x = np.random.default_rng(0).standard_normal((3, 1_000_000), np.float32)
+    x = np.column_stack(x)
+    y = x @ np.float32([[1, 1, 0], [0, 0.1, 0]]) + noise[:, None]
+    found = xp.call(sumsq.ols, x, y).f_test(xp.call(sumsq.ols, x[:, 0], y)).f
+    assert np.isnan(found[0])
+    assert_close(found[1:], sumsq.ols(x, y).t[1, 1:] ** 2, 1e-3)
+
+
+def test_names_show_what_is_not_nested_or_not_the_predictor():
+    x = pytest.importorskip("pandas").DataFrame(X, columns=list("abcd"))
+    smaller = sumsq.ols(x["b"], Y)
+    with pytest.raises(ValueError, match="lacks"):
+        sumsq.ols(x[["a", "c"]], Y).f_test(smaller)
+    with pytest.raises(ValueError, match="columns"):
+        smaller.predict(x["a"])

@@ -26,7 +26,7 @@ MASK = np.arange(80).reshape(20, 4) % 3 != 0
 def test_the_own_gradient_of_large_tensors_to_second_order(xp, options, monkeypatch):
     import torch
 
-    from sumsq import _autograd
+    from sumsq._routes import autograd
 
     monkeypatch.setattr("sumsq._libraries.torch.Torch.chunk", 4)
     y, pred = Y, PRED.copy()
@@ -37,7 +37,7 @@ def test_the_own_gradient_of_large_tensors_to_second_order(xp, options, monkeypa
         return found.fvu, found.cross, found.r2_corr, found.explained_variance, found.fvu_scale
 
     tensors = [xp.asarray(x) for x in (y, pred)]
-    with mock.patch.object(_autograd, "_gradients", wraps=_autograd._gradients) as own:
+    with mock.patch.object(autograd, "_gradients", wraps=autograd._gradients) as own:
         assert torch.autograd.gradcheck(scores, tensors, fast_mode=True)
         assert torch.autograd.gradgradcheck(scores, tensors, fast_mode=True)
     own.assert_called()

@@ -166,3 +166,23 @@ def test_printing():
 def test_bad_arguments(options, error, message):
     with pytest.raises(error, match=message):
         sumsq.compare(**{"y_true": Y, "pred_a": A, "pred_b": B} | options)
+
+
+@only("jax32", "torch-autograd")
+def test_an_undefined_output_leaves_the_gradients_alone(xp):
+    y = xp.asarray(np.column_stack([Y[:, 0], np.ones(40, np.float32)]))
+
+    def loss(pred, outputs):
+        pair = y[:, :outputs], pred[:, :outputs]
+        return sumsq.interval(*pair).high[0] + sumsq.compare(*pair, 0.9 * pair[1]).low[0]
+
+    both, alone = (xp.gradients(lambda p, k=k: loss(p, k), A[:, :2])[0] for k in (2, 1))
+    assert_close(both, alone, 1e-4, abs(alone).max())
+
+
+@pytest.mark.parametrize("count", [2, 3, 4, 8])
+def test_few_clusters_take_student_s_quantile(count):
+    t = pytest.importorskip("scipy.stats").t(count - 1)
+    found = [sumsq.compare(Y, A, B, level=x, clusters=np.arange(40) % count) for x in (0.95, 0.5)]
+    wide, narrow = (x.high[0] - x.low[0] for x in found)
+    assert_close(wide / narrow, t.ppf(0.975) / t.ppf(0.75), 2e-3)

@@ -7,12 +7,12 @@ import numpy as np
 
 from . import _reports, _state, _table
 from ._engines.standard import sum_arrays
-from ._inputs import prepare
-from ._labelled import labels_of
+from ._inputs.arguments import prepare
+from ._inputs.labelled import labels_of
 from ._libraries import Library, elementwise, library_of
+from ._routes.summarize import summarize
 from ._static import Labels, labels_in, refuse_tuple_arithmetic
 from ._statistics import adjusted, ratio, sum_of
-from ._summarize import summarize
 from ._types import Array, Arrays
 
 _COLUMNS = ("ess", "rss", "df_model", "df_resid", "f", "p_value", "r2", "adjusted_r2")

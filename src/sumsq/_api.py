@@ -4,11 +4,11 @@ from typing import Any
 
 from . import _reports
 from ._decomposition import Decomposition
-from ._inputs import prepare
-from ._labelled import labelled, labels_of
+from ._inputs.arguments import prepare
+from ._inputs.labelled import labelled, labels_of
 from ._moments import Moments
+from ._routes.summarize import summarize
 from ._static import marks
-from ._summarize import summarize
 from ._types import Array, Axis, NanPolicy, Pooled
 
 

@@ -3,10 +3,10 @@
 from typing import Any
 
 from . import _reports
-from ._inputs import prepare
+from ._inputs.arguments import prepare
 from ._libraries import NUMPY, library_of
 from ._moments import Moments, report_on
-from ._summarize import summarize
+from ._routes.summarize import summarize
 from ._types import Array, Axis, Pooled
 
 

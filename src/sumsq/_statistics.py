@@ -37,7 +37,7 @@ def all_squares(library: Library, averages: Averages, baseline: Array | None) ->
 
     # Regress y and e on pred. Both leave the same remainder: take the one with less to cancel.
     constant_p = (var_p == 0) & (cov_yp == 0)  # else a variance out of range must give NaN
-    safe_var_p = where(_in_range(library, var_p), var_p, where(constant_p, 1.0, math.nan))
+    safe_var_p = where(in_range(library, var_p), var_p, where(constant_p, 1.0, math.nan))
     correlated = cov_yp * library.divide(cov_yp, safe_var_p)
     correlated = where(~(correlated > var_y), correlated, var_y)
     scale = cov_pe * library.divide(cov_pe, safe_var_p)
@@ -78,14 +78,14 @@ def pool(library: Library, squares: Arrays, axes: Axes) -> Arrays:
     return standard.sum_arrays(library, parts, axes) | {"weight": weight}
 
 
-def _in_range(library: Library, mean_square: Array) -> Array:
+def in_range(library: Library, mean_square: Array) -> Array:
     return (mean_square >= library.smallest) & (mean_square < math.inf)
 
 
 def ratio(library: Library, part: Array, whole: Array) -> Array:
     """`part / whole` for a mean square `whole`, with gradient 0 where that is undefined."""
     xp = library.xp
-    defined = _in_range(library, whole)
+    defined = in_range(library, whole)
     if library.surely(defined):
         return part / whole
     quotient = library.divide(xp.where(defined, part, 0.0), xp.where(defined, whole, 1.0))
@@ -103,3 +103,10 @@ def adjusted(library: Library, fvu: Array, df_total: Array, df_resid: Array) -> 
     xp = library.xp
     penalty = df_total / xp.where(df_resid > 0, df_resid, 1.0)
     return library.unwrap(xp.where(df_resid > 0, 1 - fvu * penalty, math.nan))
+
+
+def root(library: Library, x: Array) -> Array:
+    """The square root, with gradient 0 where `x` is 0 or NaN."""
+    is_smooth = x > 0
+    found = library.xp.sqrt(library.where(is_smooth, x, 1.0))
+    return library.where(is_smooth, found, library.constant(x))

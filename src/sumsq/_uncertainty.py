@@ -8,19 +8,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _inputs, _statistics, _table
+from . import _statistics, _table
 from ._centring import Averages
-from ._inputs import Call, Layout
+from ._inputs import arguments, containers
+from ._inputs.arguments import Call, Layout
+from ._inputs.labelled import labelled
 from ._libraries import NUMPY, Library, library_of
 from ._reports import Report
+from ._routes.summarize import samples_first, summarize
 from ._static import refuse_tuple_arithmetic
-from ._summarize import samples_first, summarize
 from ._terms import FVU_TERMS, is_flag, keep_and_weight
 from ._types import Array, Arrays, Axes, Axis, NanPolicy, Pooled
 
 
 class Interval(NamedTuple):
-    """An estimate for each output, with the bounds of its confidence interval."""
+    """An estimate for each output, with the bounds of its confidence interval.
+
+    Each is labelled as the result of `fvu` is.
+    """
 
     estimate: Array
     low: Array
@@ -29,16 +34,19 @@ class Interval(NamedTuple):
     __add__ = __radd__ = __mul__ = __rmul__ = refuse_tuple_arithmetic  # type: ignore[misc]
 
     def __str__(self) -> str:
-        values = _table.on_host(self._asdict())
-        if values is None or values["low"].ndim:
+        if np.ndim(self.low) or (tables := self._tables()) is None:
             return _table.as_text(self)
-        return "{estimate:.6g} ({low:.6g} to {high:.6g})".format(**values)
+        return "{} ({} to {})".format(*tables[0].rows[0][1:])
+
+    def _repr_html_(self) -> str | None:
+        return _table.as_html(self, containers.unwrapped(self.low))
 
     def _tables(self) -> list[_table.Table] | None:
-        values = _table.on_host(self._asdict())
-        if values is None:
+        arrays = {name: containers.unwrapped(x) for name, x in self._asdict().items()}
+        if (values := _table.on_host(arrays)) is None:
             return None
-        return [_table.grid("output", values, [None] * values["low"].ndim)]
+        along = [x if x is None else list(x) for x in containers.axis_labels(self.low)]
+        return [_table.grid("output", {k: np.asarray(x) for k, x in values.items()}, along)]
 
 
 def interval(
@@ -110,7 +118,7 @@ def _interval(
     if not isinstance(level, numbers.Real) or not 0 < float(level) < 1:
         raise ValueError(f"level must be a number between 0 and 1, such as 0.95, not {level!r}")
     given = given if clusters is None else given | {"clusters": clusters}
-    library, operands, layout, labels, _ = _inputs.prepare(given, *options)
+    library, operands, layout, labels, _ = call = arguments.prepare(given, *options)
     bins = None if labels is None else len(labels) + 1
     if clusters is not None and library_of(operands["clusters"]).is_lazy:
         raise TypeError("clusters must not be lazy: pass clusters.compute()")
@@ -119,19 +127,19 @@ def _interval(
         roles = {k: k for k in operands if k not in (*models, "clusters")} | {"y_pred": model}
         shapes = tuple([(role, dict(layout.shapes)[name]) for role, name in roles.items()])
         own = {role: operands[name] for role, name in roles.items()}
-        call = Call(library, own, layout._replace(shapes=shapes, pooled=()))
-        return summarize(call, _CENTRES)
+        return summarize(Call(library, own, layout._replace(shapes=shapes, pooled=())), _CENTRES)
 
     known, plan = [first_pass(model) for model in models], Plan(models, layout, float(level), bins)
     operands = {name: x for name, x in operands.items() if name != "baseline"}
     if library.is_lazy:
-        return Interval(**_second_pass_by_chunks(library, operands, known, plan))
-    if (views := library.host_views(operands)) is not None:
+        found = _second_pass_by_chunks(library, operands, known, plan)
+    elif (views := library.host_views(operands)) is not None:
         found = NUMPY.run(_second_pass, views, list(map(library.host_views, known)), plan=plan)
-        return Interval(**{name: library.from_host(x) for name, x in found.items()})
-    return Interval(
-        **library.run(_second_pass, _inputs.move_to(library, operands), known, plan=plan)
-    )
+        found = {name: library.from_host(x) for name, x in found.items()}
+    else:
+        found = library.run(_second_pass, arguments.move_to(library, operands), known, plan=plan)
+    series = (given["y_true"], given[models[0]], None)
+    return Interval(**{name: labelled(x, name, call, *series) for name, x in found.items()})
 
 
 def _with_centre(library: Library, averages: Averages, baseline: Array | None) -> Arrays:
@@ -175,10 +183,15 @@ def _influences(library: Library, samples: Arrays, found: Arrays, plan: Plan) ->
     deviation = deviation - found["pivot"] - found["offset"]
     errors = [y - pred for pred in models]
     square = (models[1] - models[0]) * (errors[0] + errors[1]) if models[1:] else errors[0] ** 2
-    influence = (square - found["estimate"] * deviation**2) / found["total"]
-    influence = influence * ((1.0 if keep is None else weight) / found["weight"])
+    # An undefined output goes on with harmless numbers, so that its gradient is 0.
+    estimate, total, total_weight = (
+        library.where(_statistics.in_range(library, found["total"]), found[name], 1.0)
+        for name in ("estimate", "total", "weight")
+    )
+    influence = library.divide(square - estimate * deviation**2, total)
+    influence = influence * library.divide(1.0 if keep is None else weight, total_weight)
     if not models[1:]:  # on its logarithm
-        influence = influence / library.where(found["estimate"] != 0, found["estimate"], 1.0)
+        influence = influence / library.where(estimate != 0, estimate, 1.0)
     counts = xp.ones_like(y) if keep is None else xp.broadcast_to(library.cast(keep), y.shape)
     both = xp.stack(
         [influence if keep is None else library.where(keep, influence, 0.0), counts], axis=-1
@@ -206,18 +219,18 @@ def _second_pass(library: Library, operands: Arrays, known: list[Arrays], *, pla
 def _second_pass_by_chunks(
     library: Library, operands: Arrays, known: list[Arrays], plan: Plan
 ) -> Arrays:
-    from . import _dask
     from ._libraries.dask import from_delayed
+    from ._routes import chunks
 
     found = library.run(_scores, *known, pooled=plan.pooled)
 
     def sums_of_chunk(chunk: Arrays, found: Arrays) -> Array:
-        own, operands, layout = _dask.call_on(chunk, plan.layout)[:3]
-        operands = _inputs.move_to(own, operands)
+        own, operands, layout = chunks.call_on(chunk, plan.layout)[:3]
+        operands = arguments.move_to(own, operands)
         return own.run(_sums, operands, found, plan._replace(layout=layout))
 
-    arrays = _dask.lined_up(operands, plan.layout)
-    sums = _dask.fold_chunks(arrays, plan.layout.axes, sums_of_chunk, sum, found)
+    arrays = chunks.lined_up(operands, plan.layout)
+    sums = chunks.fold_chunks(arrays, plan.layout.axes, sums_of_chunk, sum, found)
     like = np.zeros((plan.bins or 1, *found["estimate"].shape[1:], 2 if plan.bins else 3))
     return library.run(_bounds, from_delayed(sums, like), found, plan=plan)
 
@@ -246,20 +259,24 @@ def _bounds(library: Library, sums: Array, found: Arrays, *, plan: Plan) -> Arra
                 "clusters has a missing label: correct it, or leave it out with where="
             )
         sums = library.where(is_labelled, _squared(library, sums), math.nan)
-    units = xp.where(sums[..., 1] > 1, sums[..., 1], math.nan)
-    half = _t_quantile(plan.level, units - 1) * xp.sqrt(sums[..., 0] * (units / (units - 1)))
+    squares, units, total = (sums[..., k] for k in range(3))
+    is_defined = xp.isfinite(estimate) & (units > 1)
+    squares, units, centre = (library.where(is_defined, x, 2.0) for x in (squares, units, estimate))
+    error = _statistics.root(library, squares * (units / (units - 1)))
+    half = _t_quantile(library, plan.level, units - 1) * error
     if len(plan.models) == 1:
-        low, high = estimate * xp.exp(-half), estimate * xp.exp(half)
+        low, high = centre * xp.exp(-half), centre * xp.exp(half)
     else:
         # The influences add up to what rounding took from the difference of two like scores.
-        estimate = estimate + xp.where(xp.isfinite(half), sums[..., 2], 0.0)
-        low, high = estimate - half, estimate + half
+        low, high = centre + total - half, centre + total + half
+        estimate = library.where(is_defined, centre + total, estimate)
+    low, high = (library.where(is_defined, x, math.nan) for x in (low, high))
     results = {"estimate": estimate, "low": low, "high": high}
     return {name: library.drop_axes(x, (0, *plan.pooled)) for name, x in results.items()}
 
 
-def _t_quantile(level: float, freedom: Array) -> Array:
-    """Fisher's expansion: at level 0.95, 11% low at one degree of freedom, and 0.1% at three."""
+def _t_quantile(library: Library, level: float, freedom: Array) -> Array:
+    """Exact below three degrees of freedom; then Fisher's series, within 0.2% at level 0.95."""
     z = statistics.NormalDist().inv_cdf((1 + level) / 2)
     terms = (
         (79 * z**9 + 776 * z**7 + 1482 * z**5 - 1920 * z**3 - 945 * z) / 92160,
@@ -268,4 +285,6 @@ def _t_quantile(level: float, freedom: Array) -> Array:
         (z**3 + z) / 4,
         z,
     )
-    return functools.reduce(lambda total, term: total / freedom + term, terms)
+    series = functools.reduce(lambda total, term: total / freedom + term, terms)
+    series = library.where(freedom != 2, series, level * math.sqrt(2 / (1 - level**2)))
+    return library.where(freedom != 1, series, math.tan(math.pi * level / 2))

@@ -8,11 +8,12 @@ import matplotlib.patches
 import matplotlib.pyplot as plt
 import numpy as np
 
-from . import _containers, _table
+from . import _table
 from ._api import fvu
 from ._decomposition import Decomposition
-from ._inputs import prepare
-from ._labelled import labels_of
+from ._inputs import containers
+from ._inputs.arguments import prepare
+from ._inputs.labelled import labels_of
 from ._libraries import NUMPY
 from ._static import labels_in
 from ._terms import is_flag
@@ -56,7 +57,7 @@ def fit(y_true: Any, y_pred: Any, *, ax: Any = None) -> Any:
     score = fvu(y, pred, where=where, pooled=True)
     pairs = [x.ravel() if where is None else x[where] for x in (pred, y)]
     low, high = min(float(x.min()) for x in pairs), max(float(x.max()) for x in pairs)
-    margin = 0.04 * (high - low) or 0.04 * abs(high) or 1.0
+    margin = max(0.04 * (high - low), 1e-9 * abs(high)) if low < high else 0.04 * abs(high) or 1.0
     limits = (low - margin, high + margin)
 
     ax = plt.subplots(layout="constrained")[1] if ax is None else ax
@@ -77,7 +78,7 @@ def fit(y_true: Any, y_pred: Any, *, ax: Any = None) -> Any:
     missing = f"\n{y.size - shown:,} of {y.size:,} pairs left out" if shown < y.size else ""
     ax.set_title(f"FVU {score:.3g}, R² {1 - score:.4g}{missing}")
     ax.set(xlim=limits, ylim=limits, aspect="equal", xlabel="predicted")
-    ax.set_ylabel(" ".join(["observed", *_containers.own_name(y_true)]), parse_math=False)
+    ax.set_ylabel(" ".join(["observed", *containers.own_name(y_true)]), parse_math=False)
     return ax
 
 

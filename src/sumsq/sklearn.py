@@ -11,9 +11,9 @@ from sklearn.metrics import explained_variance_score as _their_explained_varianc
 from sklearn.metrics import r2_score as _their_r2
 
 from . import _reports
-from ._inputs import prepare
+from ._inputs.arguments import prepare
 from ._libraries import NUMPY, library_of
-from ._summarize import summarize
+from ._routes.summarize import summarize
 from ._types import Array
 
 __all__ = ["explained_variance_score", "r2_score"]
@@ -71,7 +71,9 @@ def _score(
     try:
         call = prepare({"y_true": target, "y_pred": y_pred}, "auto", own, None, "propagate")
         squares = call.library.all_to_host(summarize(call, report)) or {}
-    except (TypeError, ValueError):
+    except TypeError:  # text or times, of which scikit-learn takes some for numbers
+        return ask()
+    except ValueError:
         ask()
         raise
     if call.operands["y_true"].shape[0] < 2:
@@ -110,7 +112,7 @@ def _score(
 
 def _as_theirs(scores: Array, y_pred: Any, *others: Any) -> Array:
     """In the widest float among the arguments; in their library only if scikit-learn dispatches."""
-    names = {str(getattr(x, "dtype", "")).removeprefix("torch.") for x in (y_pred, *others)}
+    names = {str(getattr(x, "dtype", "")).lower().removeprefix("torch.") for x in (y_pred, *others)}
     dtype = max(names & {"float16", "float32", "float64"}, default="float64")
     if not (
         sklearn.get_config()["array_api_dispatch"] and array_api_compat.is_array_api_obj(y_pred)

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from .. import _containers
+from .._inputs import containers
 from .._shapes import without
 from .._terms import Factors, product
 from .._types import Array, Arrays, Axes, Shape
@@ -102,7 +102,7 @@ class Library:
 
     def read_host(self, arguments: Arrays) -> Arrays:
         """Host data of any kind, as arrays."""
-        return _containers.read(arguments)
+        return containers.read(arguments)
 
     def from_host(self, x: Array) -> Array:
         """A NumPy array of booleans, int32 or the working float, as an array of this library."""
@@ -137,6 +137,10 @@ class Library:
 
     def is_real(self, x: Array) -> bool:
         return not self.xp.isdtype(x.dtype, "complex floating")
+
+    def is_coarse(self, x: Array) -> bool:
+        """Whether it holds floats of fewer than 64 bits."""
+        return not self.is_integral(x) and x.dtype != self.xp.float64
 
     def is_integral(self, x: Array) -> bool:
         return bool(self.xp.isdtype(x.dtype, ("integral", "bool")))

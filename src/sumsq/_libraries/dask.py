@@ -77,6 +77,9 @@ class Dask(Library):
         (computed,) = dask.compute(arrays)  # together, so that the data is read once
         return {name: library_of(x).to_host(x) for name, x in computed.items()}
 
+    def is_integral(self, x: Array) -> bool:
+        return x.dtype.kind in "biu"
+
     def is_real(self, x: Array) -> bool:
         return bool(np.can_cast(x.dtype, np.longdouble))
 

@@ -36,6 +36,9 @@ class NumPy(Library):
     def drop_axes(self, x: Array, axes: Axes) -> Array:
         return x.squeeze(axes)[()]
 
+    def is_coarse(self, x: Array) -> bool:
+        return bool(x.dtype.kind in "fV" and x.itemsize < 8)
+
     def is_integral(self, x: Array) -> bool:
         return x.dtype.kind in "biu" or x.size == 0  # an empty list becomes floats
 

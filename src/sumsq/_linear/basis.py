@@ -17,14 +17,16 @@ class Basis(NamedTuple):
     is_kept: Array  # for each column
 
 
-def noise_of(library: Library, varying: Array, level: Array) -> Array:
+def noise_of(library: Library, varying: Array, level: Array, is_coarse: bool = False) -> Array:
     """How far rounding may have moved columns, given their deviations and the size of their means.
 
     Storing a value costs an ulp of it; the factorisation, some more of its deviation.
     """
     xp = library.xp
     eps, growth = (2.0**-52, 256) if library.is_double else (2.0**-23, 16)
-    return eps * (growth * xp.sqrt(xp.sum(varying * varying, axis=0)) + 2 * abs(level))
+    stored = 2.0**-23 if is_coarse and library.is_double else 2 * eps
+    spread = xp.sqrt(xp.sum(varying * varying, axis=0))
+    return max(eps * growth, stored) * spread + stored * abs(level)
 
 
 def basis_of(library: Library, columns: Array, noise: Array) -> Basis:

@@ -3,23 +3,21 @@
 import dask
 import numpy as np
 
-from .. import _inputs
-from .._dask import as_dask, fold_chunks
+from .._inputs import arguments
 from .._libraries import library_of
 from .._libraries.dask import from_delayed
+from .._routes.chunks import as_dask, fold_chunks
 from .._types import Arrays
 from . import factor
 from .factor import Factor
 from .ols import factor_of, masked_rows
-from .solve import solve
+from .solve import Model, solve
 
 
-def solve_chunks(samples: Arrays, intercept: bool) -> Arrays:
+def solve_chunks(samples: Arrays, model: Model) -> Arrays:
     found = fold_chunks(as_dask(samples), (0,), _factor_of_chunk, _merge)
     nothing = _factor_of_chunk({name: np.zeros((0, samples[name].shape[1])) for name in "xy"})
-    solution: Arrays = from_delayed(
-        dask.delayed(_solve)(found, intercept), _solve(nothing, intercept)
-    )
+    solution: Arrays = from_delayed(dask.delayed(_solve)(found, model), _solve(nothing, model))
     return solution
 
 
@@ -27,10 +25,10 @@ def _factor_of_chunk(given: Arrays) -> Factor:
     """With a row for each column of [1 x], however few the samples."""
     if len({len(x) for x in given.values()}) > 1:
         raise ValueError("the arguments' chunks differ in length: filter all in the same way")
-    library, samples = _inputs.gather(given)
+    library, samples = arguments.gather(given)
     for name, x in given.items():
         samples |= {f"{key}_chunk": mask for key, mask in masked_rows(name, x).items()}
-    found = library.run(factor_of, _inputs.move_to(library, samples))
+    found = library.run(factor_of, arguments.move_to(library, samples))
     height, width = found.rows.shape
     zeros = library.full((1 + samples["x"].shape[1] - height, width), 0.0)
     return found._replace(rows=library.xp.concat([found.rows, zeros]))
@@ -41,5 +39,5 @@ def _merge(parts: list[Factor]) -> Factor:
     return library.run(factor.merge, library.stack_fields(parts))
 
 
-def _solve(found: Factor, intercept: bool) -> Arrays:
-    return library_of(found.rows).run(solve, found, intercept=intercept)
+def _solve(found: Factor, model: Model) -> Arrays:
+    return library_of(found.rows).run(solve, found, model=model)

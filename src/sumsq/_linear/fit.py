@@ -5,10 +5,11 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from .. import _containers, _inputs, _statistics, _table
+from .. import _statistics, _table
 from .._anova import Anova
 from .._centring import Averages
 from .._decomposition import Decomposition
+from .._inputs import arguments, containers, pairing
 from .._libraries import NUMPY, Library, library_of
 from .._shapes import shape_of
 from .._static import Labels, Marks, labels_in, refuse_tuple_arithmetic, static_labels
@@ -77,19 +78,19 @@ class Fit(NamedTuple):
 
     def predict(self, x: Any) -> Array:
         """The fitted values at new rows, which have the columns of the `x` that was fitted."""
-        _containers.check_columns("x", x, labels_in(self.names).get("predictors"))
+        pairing.check_columns("x", x, labels_in(self.names).get("predictors"))
         given = {
             name: self.solution[name] for name in ("coef", "x_pivots", "y_pivots", "at_pivots")
         }
-        library, arrays = _inputs.gather(given | {"x": x})
+        library, arrays = arguments.gather(given | {"x": x})
         shape, count = shape_of(arrays["x"]), self.solution["x_pivots"].shape[-1]
         if shape[1:] != (count,) and not (len(shape) == 1 == count):
             raise ValueError(
                 f"x has shape {shape}: give it a row for each sample, and {count} columns"
             )
-        if (mask := _containers.mask_of(x)) is not None:
+        if (mask := containers.mask_of(x)) is not None:
             arrays["x"] = np.where(mask, np.nan, arrays["x"])
-        *model, rows = _inputs.move_to(library, arrays).values()
+        *model, rows = arguments.move_to(library, arrays).values()
         rows = rows if len(shape) == 2 else rows[:, None]
         return self._by_target(library.by_rows(_predict, rows, model[2].shape[-1], *model))
 
@@ -98,9 +99,15 @@ class Fit(NamedTuple):
         if not isinstance(smaller, Fit):
             raise TypeError(f"smaller must be a Fit from ols, not {type(smaller).__name__}")
         library = library_of(self.rank)
-        _inputs.check_same_library("this fit", library, "smaller", library_of(smaller.rank))
+        arguments.check_same_library("this fit", library, "smaller", library_of(smaller.rank))
         if self.solution["var_y"].shape != smaller.solution["var_y"].shape:
             raise ValueError("the fits have different numbers of targets: fit both to the same y")
+        own, others = (labels_in(fit.names).get("predictors", ()) for fit in (self, smaller))
+        if own and (strangers := [name for name in others if name not in own]):
+            raise ValueError(
+                f"smaller is not nested in this fit, which lacks {strangers}: call "
+                "larger.f_test(smaller), on plain arrays if its columns span them"
+            )
         return self._as_anova(library.run(_gain, self.solution, smaller.solution))
 
     def shares(self, method: Literal["shapley", "sequential"] = "shapley") -> Array:
@@ -225,6 +232,10 @@ def _squares(library: Library, fit: Arrays) -> Arrays:
 def _gain(library: Library, larger: Arrays, smaller: Arrays) -> Arrays:
     xp, own = library.xp, _anova(library, larger)
     gain = smaller["residual"] - own["residual"]
+    # Of two ways to the gain, take the one with less to cancel.
+    is_weak = (larger["has_constant"] * smaller["has_constant"] != 0)[..., None]
+    is_weak = is_weak & (larger["var_p"] < own["residual"])
+    gain = xp.where(is_weak, larger["var_p"] - smaller["var_p"], gain)
     added = (larger["rank"] - smaller["rank"])[..., None] + xp.zeros_like(gain)
     slack = 1e-9 if library.is_double else 1e-4
     means = [fit["y_pivots"] + fit["mean_y"] for fit in (larger, smaller)]
@@ -236,7 +247,12 @@ def _gain(library: Library, larger: Arrays, smaller: Arrays) -> Arrays:
         raise ValueError("the fits differ in their samples: use the same y, weights and where")
     if library is NUMPY and is_larger.any():
         raise ValueError("smaller is not nested in this fit: call larger.f_test(smaller)")
-    gain = xp.where(differs | is_larger, math.nan, xp.where(gain < 0, 0.0, gain))
+    # In float32, among very many samples, rounding can outweigh a gain that matters to F.
+    rounding = xp.finfo(library.dtype).eps * 4 * xp.where(is_weak, larger["var_p"], own["residual"])
+    is_lost = (10 * rounding > gain) & (10 * rounding * own["df_resid"] > own["residual"] * added)
+    gain = xp.where(
+        differs | is_larger | (is_lost & (added > 0)), math.nan, xp.where(gain < 0, 0.0, gain)
+    )
     return own | {"explained": gain, "df_model": added}
 
 

@@ -14,7 +14,7 @@ from .._types import Array, Arrays
 from . import factor
 from .basis import noise_of
 from .factor import Factor
-from .solve import design_of
+from .solve import Model, design_of
 
 _MAX_INFLATION = 300.0  # of a column's variance by the others, and so of the rounding errors
 _BLOCK = 2**15  # elements
@@ -43,7 +43,7 @@ def tall_factor(samples: Arrays) -> Factor | None:
 
 
 def _guess(probe: Factor) -> Guess:
-    scale, _, (vectors, inverse, is_kept), _ = design_of(NUMPY, probe, intercept=True)
+    scale, _, (vectors, inverse, is_kept), _ = design_of(NUMPY, probe, Model(intercept=True))
     width, rank = len(scale), is_kept.sum()
     identity, inverse = np.eye(width), inverse[:, :rank] / scale[:, None]
     triangle, effects = np.hsplit(vectors[:, :rank].T @ probe.rows, [width])

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _containers, _inputs
+from .._inputs import arguments, containers, pairing
 from .._libraries import NUMPY, Library, library_of
 from .._shapes import UNKNOWN, shape_of
 from .._static import marks, static_labels
@@ -13,7 +13,7 @@ from .._types import Arrays
 from . import factor, gram
 from .factor import Factor
 from .fit import Fit
-from .solve import solve, solve_smoothly
+from .solve import Model, solve, solve_smoothly
 
 
 def ols(x: Any, y: Any, *, intercept: bool = True, weights: Any = None, where: Any = None) -> Fit:
@@ -35,21 +35,23 @@ def ols(x: Any, y: Any, *, intercept: bool = True, weights: Any = None, where: A
         raise TypeError(f"intercept must be True or False (static under jit), not {intercept!r}")
     given = {"x": x, "y": y, "weights": weights, "where": where}
     given = {name: data for name, data in given.items() if data is not None or name in "xy"}
-    _containers.check_first_dims(given)
-    library, arrays = _inputs.gather(given)
-    samples, intercept = _as_columns(given, arrays), bool(intercept)
+    pairing.check_first_dims(given)
+    library, arrays = arguments.gather(given)
+    samples = _as_columns(given, arrays)
+    is_coarse = library_of(arrays["x"]).is_coarse(arrays["x"])
+    model = Model(bool(intercept), is_coarse)
     if library.is_lazy:
         from .chunks import solve_chunks
 
-        solution = solve_chunks(samples, intercept)
+        solution = solve_chunks(samples, model)
     elif (views := library.host_views(samples)) is not None:
-        solved = NUMPY.run(_plainly, views, intercept=intercept)
+        solved = NUMPY.run(_plainly, views, model=model)
         solution = {name: library.from_host(x) for name, x in solved.items()}
     else:
-        solution = library.run(_solve, _inputs.move_to(library, samples), intercept=intercept)
-    predictors = _containers.column_labels(x) or _containers.own_name(x)
-    labels = static_labels({"predictors": predictors, "columns": _containers.column_labels(y)})
-    return Fit(solution, marks(intercept), marks(arrays["y"].ndim == 1), labels)
+        solution = library.run(_solve, arguments.move_to(library, samples), model=model)
+    predictors = containers.column_labels(x) or containers.own_name(x)
+    labels = static_labels({"predictors": predictors, "columns": containers.column_labels(y)})
+    return Fit(solution, marks(model.intercept), marks(arrays["y"].ndim == 1), labels)
 
 
 def _as_columns(given: Arrays, arrays: Arrays) -> Arrays:
@@ -72,7 +74,7 @@ def _as_columns(given: Arrays, arrays: Arrays) -> Arrays:
 
 
 def masked_rows(name: str, data: Any) -> Arrays:
-    if (mask := _containers.mask_of(data)) is None:
+    if (mask := containers.mask_of(data)) is None:
         return {}
     mask = mask if mask.ndim == 2 else mask[:, None]
     if name == "y" and (mask != mask[:, :1]).any():
@@ -85,11 +87,11 @@ def factor_of(library: Library, samples: Arrays) -> Factor:
     return quick or factor.by_blocks(library, samples)
 
 
-def _plainly(library: Library, samples: Arrays, *, intercept: bool) -> Arrays:
-    return solve(library, factor_of(library, samples), intercept=intercept)
+def _plainly(library: Library, samples: Arrays, *, model: Model) -> Arrays:
+    return solve(library, factor_of(library, samples), model=model)
 
 
-def _solve(library: Library, samples: Arrays, *, intercept: bool) -> Arrays:
-    plain = functools.partial(_plainly, library, intercept=intercept)
-    smooth = functools.partial(solve_smoothly, library, intercept=intercept)
+def _solve(library: Library, samples: Arrays, *, model: Model) -> Arrays:
+    plain = functools.partial(_plainly, library, model=model)
+    smooth = functools.partial(solve_smoothly, library, model=model)
     return library.unless_differentiated(plain, smooth, samples)

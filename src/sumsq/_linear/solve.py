@@ -4,10 +4,16 @@ import math
 from typing import NamedTuple
 
 from .._libraries import Library
+from .._statistics import in_range, root
 from .._types import Array, Arrays
 from . import factor as factors
 from .basis import Basis, basis_of, noise_of, without_span
 from .factor import Factor
+
+
+class Model(NamedTuple):
+    intercept: bool
+    is_coarse: bool = False  # whether x was rounded to 32 bits or fewer
 
 
 class Design(NamedTuple):
@@ -19,17 +25,17 @@ class Design(NamedTuple):
     has_constant: Array
 
 
-def solve(library: Library, factor: Factor, *, intercept: bool) -> Arrays:
-    return _results(library, factor, design_of(library, factor, intercept), intercept)
+def solve(library: Library, factor: Factor, *, model: Model) -> Arrays:
+    return _results(library, factor, design_of(library, factor, model), model.intercept)
 
 
-def solve_smoothly(library: Library, samples: Arrays, *, intercept: bool) -> Arrays:
+def solve_smoothly(library: Library, samples: Arrays, *, model: Model) -> Arrays:
     """The same results, by steps that can be differentiated: a QR cannot where it lacks rank."""
     xp = library.xp
     known = factors.by_blocks(library, {name: library.constant(x) for name, x in samples.items()})
-    design = design_of(library, known, intercept)
+    design, intercept = design_of(library, known, model), model.intercept
     factor = factors.normalised(library, factors.of_samples(library, samples, known.pivots))
-    vectors = (_model(factor, intercept)[0] / design.scale) @ design.basis.inverse
+    vectors = (_sides(factor, intercept)[0] / design.scale) @ design.basis.inverse
     is_unused = xp.all(design.basis.inverse == 0, axis=0)
     identity = xp.eye(is_unused.shape[0], dtype=library.dtype, device=library.device)
     undo = library.inverse_cholesky(vectors.T @ vectors + xp.where(is_unused, identity, 0.0))
@@ -37,7 +43,7 @@ def solve_smoothly(library: Library, samples: Arrays, *, intercept: bool) -> Arr
     return _results(library, factor, design._replace(basis=basis), intercept)
 
 
-def _model(factor: Factor, intercept: bool) -> tuple[Array, Array]:
+def _sides(factor: Factor, intercept: bool) -> tuple[Array, Array]:
     """The model's columns and the targets. Only an intercept makes up for the pivots."""
     rows, width = factor.rows, factor.rows.shape[1] - factor.remainder.shape[0]
     if intercept:
@@ -46,12 +52,15 @@ def _model(factor: Factor, intercept: bool) -> tuple[Array, Array]:
     return rows[:, 1:width], rows[:, width:]
 
 
-def design_of(library: Library, factor: Factor, intercept: bool) -> Design:
-    xp, columns = library.xp, _model(factor, intercept)[0]
+def design_of(library: Library, factor: Factor, model: Model) -> Design:
+    intercept = model.intercept
+    xp, columns = library.xp, _sides(factor, intercept)[0]
     own = slice(1 - intercept, 1 - intercept + columns.shape[1])
     scale = xp.max(abs(columns), axis=0)
     scale = library.where(scale != 0, scale, 1.0)
-    noise = noise_of(library, factor.rows[:, own] / scale, factor.pivots[own] / scale)
+    noise = noise_of(
+        library, factor.rows[:, own] / scale, factor.pivots[own] / scale, model.is_coarse
+    )
     basis = basis_of(library, columns / scale, noise)
     if intercept:
         return Design(scale, noise, basis, basis.is_kept[0] | True)
@@ -63,12 +72,15 @@ def design_of(library: Library, factor: Factor, intercept: bool) -> Design:
 def _results(library: Library, factor: Factor, design: Design, intercept: bool) -> Arrays:
     """Targets lie along the last axis, where there is one."""
     xp, (scale, noise, (vectors, inverse, is_kept), has_constant) = library.xp, design
-    columns, targets = _model(factor, intercept)
+    columns, targets = _sides(factor, intercept)
     width, ones = 1 - intercept + columns.shape[1], factor.rows[:, :1]
     effects = vectors.T @ targets
     coef = library.where(factor.weight != 0, inverse @ effects / scale[:, None], math.nan)
 
     series = xp.stack([factor.rows[:, width:], targets - vectors @ effects])
+    if not intercept:  # a constant fits a constant target exactly, whatever rounding leaves
+        is_flat = has_constant & xp.all(series[0, ...] == 0, axis=0) & (factor.remainder == 0)
+        series, effects = xp.where(is_flat, 0.0, series), xp.where(is_flat, 0.0, effects)
     means = ones.T @ series
     series = series - ones * means
     fitted = series[0, ...] - series[1, ...]
@@ -80,8 +92,9 @@ def _results(library: Library, factor: Factor, design: Design, intercept: bool) 
 
     rank = xp.sum(library.cast(is_kept))
     freedom = factor.count - rank
+    is_defined = (freedom > 0) & in_range(library, var_p + residual)
     variance = library.where(
-        freedom > 0, residual / library.where(freedom > 0, freedom, 1.0), math.nan
+        is_defined, residual / library.where(freedom > 0, freedom, 1.0), math.nan
     )
     x_pivots, y_pivots, at_pivots = factor.pivots[1:width], factor.pivots[width:], coef[0, :]
     if intercept:  # back from the pivots to 0
@@ -91,7 +104,7 @@ def _results(library: Library, factor: Factor, design: Design, intercept: bool) 
         inverse = xp.concat([at_zero, inverse[1:, :]])
     # NaN goes in by selection alone, or it would spread to the gradients of the other columns.
     lengths = xp.sqrt(library.where(is_kept, xp.sum(inverse * inverse, axis=1), 1.0)) / scale
-    stderr = lengths[:, None] * _root(library, variance)
+    stderr = lengths[:, None] * root(library, variance)
     return {
         "count": factor.count,
         "weight": factor.weight,
@@ -115,13 +128,6 @@ def _results(library: Library, factor: Factor, design: Design, intercept: bool) 
         "effects": effects,
         "noise": noise,
     }
-
-
-def _root(library: Library, x: Array) -> Array:
-    """With gradient 0 where `x` is 0 or NaN."""
-    is_smooth = x > 0
-    root = library.xp.sqrt(library.where(is_smooth, x, 1.0))
-    return library.where(is_smooth, root, library.constant(x))
 
 
 def _quotient(library: Library, a: Array, b: Array) -> Array:

@@ -1,10 +1,10 @@
 """The way from two states to one. Picks the engine."""
 
-from . import _state
-from ._engines import host
-from ._engines.expression import Fields
-from ._libraries import NUMPY, Gpu, Library
-from ._types import Array, Arrays, Shape
+from .. import _state
+from .._engines import host
+from .._engines.expression import Fields
+from .._libraries import NUMPY, Gpu, Library
+from .._types import Array, Arrays, Shape
 
 
 def merge_states(library: Library, a: Array, b: Array) -> Array:
@@ -35,6 +35,6 @@ def _merge_rows(library: Library, pair: Arrays) -> tuple[Arrays, Shape]:
 
 
 def _merge_on_gpu(library: Library, pair: Arrays, *, gpu: Gpu) -> Array:
-    from ._engines.cuda import launcher
+    from .._engines.cuda import launcher
 
     return launcher.run(gpu, _merge_fields, pair, ())["packed"]

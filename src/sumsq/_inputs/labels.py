@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from . import _containers
-from ._engines import threads
-from ._libraries import NUMPY, library_of
-from ._types import Array
+from .._engines import threads
+from .._libraries import NUMPY, library_of
+from .._types import Array
+from . import containers
 
 _MISSING = -1  # out of range, so that it is an error unless its sample is left out
 _PART = 2**17  # labels, which stay in cache
@@ -21,7 +21,7 @@ def factorize(name: str, data: Any) -> tuple[Array, tuple[Any, ...]]:
             f"{name} is in {library_of(data).name}, where its labels are not read: pass "
             f"num_{name} with integers in range(num_{name}), or pass the labels as host data"
         )
-    if (mask := _containers.mask_of(data)) is not None:
+    if (mask := containers.mask_of(data)) is not None:
         codes = np.full(mask.shape, _MISSING)
         codes[~mask], labels = factorize(name, np.asarray(data)[~mask])
         return np.ma.array(codes, mask=mask), labels

@@ -7,14 +7,15 @@ from typing import Any
 import dask.array
 import numpy as np
 
-from . import _containers, _inputs, _state
-from ._inputs import Call, Layout
-from ._libraries import Library, library_of
-from ._libraries.dask import as_delayed
-from ._reports import Report, from_state
-from ._shapes import UNKNOWN, shape_of, without
-from ._summarize import summarize
-from ._types import Array, Arrays, Axes, Shape
+from .. import _state
+from .._inputs import arguments, containers
+from .._inputs.arguments import Call, Layout
+from .._libraries import Library, library_of
+from .._libraries.dask import as_delayed
+from .._reports import Report, from_state
+from .._shapes import UNKNOWN, shape_of, without
+from .._types import Array, Arrays, Axes, Shape
+from .summarize import summarize
 
 _FAN_IN = 16  # states that one task merges
 
@@ -149,9 +150,9 @@ def call_on(chunks: Arrays, layout: Layout) -> Call:
                 f"a chunk of y_true has shape {shape} and that of {name} {x.shape}: filter both in "
                 "the same way, or call compute_chunk_sizes() on them"
             )
-        if (mask := _containers.mask_of(x)) is not None:
+        if (mask := containers.mask_of(x)) is not None:
             given["masked_chunk_of_" + name] = mask
-    library, operands = _inputs.gather(given)
+    library, operands = arguments.gather(given)
     shapes = tuple([(name, tuple(x.shape)) for name, x in operands.items()])
     return Call(library, operands, layout._replace(shapes=shapes))
 

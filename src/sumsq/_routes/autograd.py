@@ -8,14 +8,14 @@ from typing import Any
 
 import torch
 
-from ._centring import Averages
-from ._inputs import Call, Layout, move_to
-from ._libraries import Library
-from ._reports import Report
-from ._shapes import collapsed
-from ._summarize import line_up, summarize
-from ._terms import SERIES, is_flag, keep_and_weight, series
-from ._types import Array, Arrays
+from .._centring import Averages
+from .._inputs.arguments import Call, Layout, move_to
+from .._libraries import Library
+from .._reports import Report
+from .._shapes import collapsed
+from .._terms import SERIES, is_flag, keep_and_weight, series
+from .._types import Array, Arrays
+from .summarize import line_up, summarize
 
 _SIGNS = {"y_true": {"y": 1, "e": 1, "r": 1}, "y_pred": {"p": 1, "e": -1, "r": -1}}
 

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _containers, _labels
-from ._libraries import NUMPY, Library, library_of
-from ._shapes import UNKNOWN, shape_of, without
-from ._types import Array, Arrays, Axes, Axis, NanPolicy, Pooled, Shape
+from .._libraries import NUMPY, Library, library_of
+from .._shapes import UNKNOWN, shape_of, without
+from .._types import Array, Arrays, Axes, Axis, NanPolicy, Pooled, Shape
+from . import containers, pairing
+from .labels import factorize
 
 _LABELS = ("groups", "clusters")
 
@@ -72,12 +73,14 @@ def prepare(
     given, named, axis, pooled = by_position(given, axis, pooled)
     labels = None
     if "clusters" in given or (groups is not None and num_groups is None):
-        _containers.check_pairing(given)
+        pairing.check_pairing(given)
         name = "clusters" if groups is None else "groups"
-        data = _containers.unwrapped(given[name])
+        data = containers.unwrapped(given[name])
         if name == "groups" or library_of(data) is NUMPY:
-            given[name], labels = _labels.factorize(name, data)
+            given[name], labels = factorize(name, data)
     num_groups = check_num_groups(num_groups) if labels is None or groups is None else len(labels)
+    if groups is not None and baseline is not None:
+        pairing.check_group_order(baseline, groups, labels or range(num_groups or 0))
     library, arrays = gather(given)
     shape = shape_of(arrays[target])
     axes = sample_axes(axis, shape)
@@ -91,7 +94,7 @@ def prepare(
         found = {role: x} if name != target else {"y_true": x}
         if len(series) == 1 and name == target:
             found["y_pred"] = x  # which the engines expect, and leave unread
-        if (mask := _containers.mask_of(given[name])) is not None:
+        if (mask := containers.mask_of(given[name])) is not None:
             is_by_group = role == "baseline" and groups is not None  # so it masks no sample
             found |= {role: np.where(mask, np.nan, x)} if is_by_group else {"masked_" + name: mask}
         for key, value in found.items():
@@ -121,19 +124,19 @@ def by_position(given: Arrays, axis: Axis, pooled: Pooled) -> tuple[Arrays, Any,
     series = [x for name, x in given.items() if is_series(name)] if xarray else []
     for named in series:
         if xarray and isinstance(named, xarray.DataArray):
-            from . import _xarray
+            from . import dimensions
 
-            axes = sample_axes(_xarray.positions("axis", axis, named.dims), named.shape)
-            results = _xarray.result_dims(named, axes, given.get("groups"))
+            axes = sample_axes(dimensions.positions("axis", axis, named.dims), named.shape)
+            results = dimensions.result_dims(named, axes, given.get("groups"))
             options = {name: x for name, x in given.items() if not is_series(name)}
-            _containers.check_coordinates(given)
-            given = given | _xarray.by_position(options, named, axes)
-            return given, named, axes, _xarray.positions("pooled", pooled, results)
+            pairing.check_pairing(given)
+            given = given | dimensions.by_position(options, named, axes)
+            return given, named, axes, dimensions.positions("pooled", pooled, results)
     return given, None, axis, pooled
 
 
 def is_series(name: str) -> bool:
-    return name in ("y", "y_true", "y_pred", "pred_a", "pred_b")
+    return name not in pairing.OPTIONS
 
 
 def gather(given: Arrays) -> tuple[Library, Arrays]:
@@ -141,15 +144,15 @@ def gather(given: Arrays) -> tuple[Library, Arrays]:
     library: Library = NUMPY
     owner, on_host = "", []
     if not all(type(data) is np.ndarray for data in given.values()):
-        _containers.check_pairing(given)
-        given = {name: _containers.unwrapped(data) for name, data in given.items()}
+        pairing.check_pairing(given)
+        given = {name: containers.unwrapped(data) for name, data in given.items()}
     for name, data in given.items():
         own = library_of(data)
         if own is NUMPY:
             on_host.append(name)
             continue
         if not own.is_real(data):
-            raise _containers.not_real(name, f"{data.dtype} in a {type(data).__name__}")
+            raise containers.not_real(name, f"{data.dtype} in a {type(data).__name__}")
         if owner:
             check_same_library(owner, library, name, own)
         library, owner = own, name

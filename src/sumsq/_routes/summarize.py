@@ -6,15 +6,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ._centring import AddUp, Averager, Averages
-from ._engines import host, segments, standard, tiling
-from ._inputs import Call, Layout, move_to
-from ._libraries import NUMPY, Gpu, Library
-from ._reports import Report, as_they_are
-from ._shapes import collapsed, size_along, without
-from ._statistics import pool
-from ._terms import FVU_TERMS, Terms
-from ._types import Array, Arrays, Shape
+from .._centring import AddUp, Averager, Averages
+from .._engines import host, segments, standard, tiling
+from .._inputs.arguments import Call, Layout, move_to
+from .._libraries import NUMPY, Gpu, Library
+from .._reports import Report, as_they_are
+from .._shapes import collapsed, size_along, without
+from .._statistics import pool
+from .._terms import FVU_TERMS, Terms
+from .._types import Array, Arrays, Shape
 
 TILE = 2**16  # outputs whose averages are in memory at a time
 
@@ -23,9 +23,9 @@ def summarize(call: Call, report: Report, is_repeated: bool = False) -> Arrays:
     """The report's results. A call that `is_repeated` is worth compiling, however small it is."""
     library, operands, layout = call[:3]
     if library.is_lazy:
-        from . import _dask
+        from . import chunks
 
-        return _dask.summarize_chunks(call, report)
+        return chunks.summarize_chunks(call, report)
     views = library.host_views(operands)
     is_grouped = layout.num_groups is not None
     if views is not None:
@@ -37,9 +37,9 @@ def summarize(call: Call, report: Report, is_repeated: bool = False) -> Arrays:
             results = NUMPY.run(way, views, layout=layout, report=report)
         return {name: library.from_host(x) for name, x in results.items()}
     if not is_grouped and library.only_series_need_gradients(operands):
-        from . import _autograd
+        from . import autograd
 
-        return _autograd.summarize_with_gradient(call, report)
+        return autograd.summarize_with_gradient(call, report)
     operands = move_to(library, operands)
     if is_grouped:
         return library.run(_by_groups, operands, layout=layout, report=report)
@@ -142,7 +142,7 @@ def _replayed(arrays: Arrays, layout: Layout, report: Report, dropped: Shape) ->
 def _compute_in_memory_order(
     library: Library, arrays: Arrays, layout: Layout, report: Report
 ) -> tuple[Arrays, Shape]:
-    from ._engines import replay
+    from .._engines import replay
 
     views, ordered = replay.in_memory_order(arrays, layout)
     results = _compute(library, views, replay.add_up, ordered, report)
@@ -153,7 +153,7 @@ def _on_gpu(
     library: Library, operands: Arrays, *, gpu: Gpu, layout: Layout, report: Report
 ) -> Arrays:
     """Generated CUDA kernels, in bounded memory."""
-    from ._engines.cuda import launcher, tracer
+    from .._engines.cuda import launcher, tracer
 
     if not launcher.serves(gpu, operands):
         return _at_once(library, operands, layout=layout, report=report)

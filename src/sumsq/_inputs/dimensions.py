@@ -3,10 +3,10 @@
 from collections.abc import Hashable
 from typing import Any
 
-import numpy as np
+import pandas
 import xarray
 
-from ._types import Array, Arrays, Axes
+from .._types import Array, Arrays, Axes
 
 
 def positions(argument: str, names: Any, dims: tuple[Hashable, ...]) -> Any:
@@ -60,5 +60,7 @@ def labelled(result: Array, name: str, like: Any, merged: Axes, groups: Any, lab
     gone = {like.dims[axis] for axis in merged}
     coords = {key: x.variable for key, x in like.coords.items() if not gone & set(x.dims)}
     if groups is not None:
-        coords[dims[0]] = np.arange(result.shape[0]) if labels is None else list(labels)
+        coords[dims[0]] = pandas.Index(
+            range(len(result)) if labels is None else labels, tupleize_cols=False
+        )
     return xarray.DataArray(result, coords, dims, name)

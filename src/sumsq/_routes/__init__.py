@@ -1,0 +1,1 @@
+"""The ways from operands to results, which pick the engines."""
