@@ -7,7 +7,11 @@ import numpy as np
 
 from . import _state
 from ._decomposition import Decomposition
-from ._inputs import arguments, containers
+from ._inputs import containers
+from ._inputs.arguments import by_position, check_num_groups
+from ._inputs.axes import check_axes, pooled_axes, sample_axes
+from ._inputs.gathering import check_same_library, gather, move_to
+from ._inputs.placing import baseline_shape
 from ._libraries import Library, library_of
 from ._reports import DECOMPOSITION, Report, from_state
 from ._routes.merging import merge_states
@@ -40,11 +44,11 @@ class Moments(NamedTuple):
         cls, y_true: Any, *, axis: Axis = "auto", num_groups: int | None = None
     ) -> "Moments":
         """No samples yet, for batches like `y_true`: same library, device and outputs."""
-        given, _, axis, _ = arguments.by_position({"y_true": y_true}, axis, False)
-        library, arrays = arguments.gather(given)
+        given, _, axis, _ = by_position({"y_true": y_true}, axis, False)
+        library, arrays = gather(given)
         shape = shape_of(arrays["y_true"])
-        outputs = without(shape, arguments.sample_axes(axis, shape))
-        if groups := arguments.check_num_groups(num_groups):
+        outputs = without(shape, sample_axes(axis, shape))
+        if groups := check_num_groups(num_groups):
             outputs = (groups, *outputs)
         packed = library.put_beside(library.run(_state.empty, outputs=outputs), arrays["y_true"])
         return cls(packed, marks(len(outputs) if groups else 0))
@@ -58,7 +62,7 @@ class Moments(NamedTuple):
                     f"merge takes Moments, not {type(other).__name__}: make them with "
                     "sumsq.moments(y_true, y_pred), and unpack a list as a.merge(*states)"
                 )
-            arguments.check_same_library("one state", library, "another", library_of(other.packed))
+            check_same_library("one state", library, "another", library_of(other.packed))
             if _outputs(other) != _outputs(self) or other.grouping != self.grouping:
                 raise ValueError(
                     f"cannot merge states with outputs of shape {_describe(self)} and "
@@ -69,7 +73,7 @@ class Moments(NamedTuple):
 
     def reduce(self, axis: int | Sequence[int] = 0) -> "Moments":
         """Merge along the state's own axes: groups into their total, or stacked states into one."""
-        axes = arguments.check_axes("axis", axis, len(_outputs(self)))
+        axes = check_axes("axis", axis, len(_outputs(self)))
         library, group_axis = library_of(self.packed), _group_axis(self)
         packed = library.by_outputs(
             _state.reduce, self.packed.ndim - 2, axes, self.packed, axes=axes
@@ -102,7 +106,7 @@ class Moments(NamedTuple):
                 )
         if missing := [name for name in ("format", *_STORED_NAMES) if name not in stored]:
             raise ValueError(f"the stored state lacks {missing}: pass all that to_dict returned")
-        library, arrays = arguments.gather({name: stored[name] for name in _STORED_NAMES})
+        library, arrays = gather({name: stored[name] for name in _STORED_NAMES})
         shape = (*arrays["count"].shape[:-1], 2)
         for name, x in arrays.items():
             xp = library_of(x).xp
@@ -117,22 +121,20 @@ class Moments(NamedTuple):
                 f"the stored groups has shape {labels}, which does not fit outputs of shape "
                 f"{shape[:-1]}: pass what to_dict returned, unchanged"
             )
-        packed = library.run(_restore, *arguments.move_to(library, arrays).values())
+        packed = library.run(_restore, *move_to(library, arrays).values())
         return cls(packed, marks(len(labels)))
 
 
 def report_on(moments: Moments, baseline: Any, pooled: Pooled, report: Report) -> Arrays:
-    axes = arguments.pooled_axes(pooled, len(_outputs(moments)), _group_axis(moments))
+    axes = pooled_axes(pooled, len(_outputs(moments)), _group_axis(moments))
     given = {"the state": moments.packed} | ({} if baseline is None else {"baseline": baseline})
-    library, arrays = arguments.gather(given)
+    library, arrays = gather(given)
     if baseline is not None:
-        shape = arguments.baseline_shape(shape_of(arrays["baseline"]), _outputs(moments))
+        shape = baseline_shape(shape_of(arrays["baseline"]), _outputs(moments))
         if (mask := containers.mask_of(baseline)) is not None:
             arrays["baseline"] = np.where(mask, np.nan, arrays["baseline"])
         arrays["baseline"] = library_of(arrays["baseline"]).xp.reshape(arrays["baseline"], shape)
-    return from_state(
-        library, *arguments.move_to(library, arrays).values(), pooled=axes, report=report
-    )
+    return from_state(library, *move_to(library, arrays).values(), pooled=axes, report=report)
 
 
 def _store(library: Library, packed: Array, *, grouping: int) -> list[Array]:

@@ -10,12 +10,15 @@ import numpy as np
 
 from . import _statistics, _table
 from ._centring import Averages
-from ._inputs import arguments, containers
-from ._inputs.arguments import Call, Layout
+from ._inputs import containers
+from ._inputs.arguments import Call, prepare
+from ._inputs.axes import Layout
+from ._inputs.gathering import move_to
 from ._inputs.labelled import labelled
+from ._inputs.placing import samples_first
 from ._libraries import NUMPY, Library, library_of
 from ._reports import Report
-from ._routes.summarize import samples_first, summarize
+from ._routes.summarize import summarize
 from ._static import refuse_tuple_arithmetic
 from ._terms import FVU_TERMS, is_flag, keep_and_weight
 from ._types import Array, Arrays, Axes, Axis, NanPolicy, Pooled
@@ -118,7 +121,7 @@ def _interval(
     if not isinstance(level, numbers.Real) or not 0 < float(level) < 1:
         raise ValueError(f"level must be a number between 0 and 1, such as 0.95, not {level!r}")
     given = given if clusters is None else given | {"clusters": clusters}
-    library, operands, layout, labels, _ = call = arguments.prepare(given, *options)
+    library, operands, layout, labels, _ = call = prepare(given, *options)
     bins = None if labels is None else len(labels) + 1
     if clusters is not None and library_of(operands["clusters"]).is_lazy:
         raise TypeError("clusters must not be lazy: pass clusters.compute()")
@@ -137,7 +140,7 @@ def _interval(
         found = NUMPY.run(_second_pass, views, list(map(library.host_views, known)), plan=plan)
         found = {name: library.from_host(x) for name, x in found.items()}
     else:
-        found = library.run(_second_pass, arguments.move_to(library, operands), known, plan=plan)
+        found = library.run(_second_pass, move_to(library, operands), known, plan=plan)
     series = (given["y_true"], given[models[0]], None)
     return Interval(**{name: labelled(x, name, call, *series) for name, x in found.items()})
 
@@ -226,7 +229,7 @@ def _second_pass_by_chunks(
 
     def sums_of_chunk(chunk: Arrays, found: Arrays) -> Array:
         own, operands, layout = chunks.call_on(chunk, plan.layout)[:3]
-        operands = arguments.move_to(own, operands)
+        operands = move_to(own, operands)
         return own.run(_sums, operands, found, plan._replace(layout=layout))
 
     arrays = chunks.lined_up(operands, plan.layout)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._inputs.arguments import Layout
+from .._inputs.axes import Layout
 from .._libraries import Library
 from .._shapes import collapsed, size_along, without
 from .._terms import Terms, is_centre, is_flag

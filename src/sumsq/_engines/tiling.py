@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from .._inputs.arguments import Layout
+from .._inputs.axes import Layout
 from .._shapes import collapsed
 from .._types import Array, Arrays, Axes, Shape
 from . import threads

@@ -3,7 +3,7 @@
 import dask
 import numpy as np
 
-from .._inputs import arguments
+from .._inputs.gathering import gather, move_to
 from .._libraries import library_of
 from .._libraries.dask import from_delayed
 from .._routes.chunks import as_dask, fold_chunks
@@ -25,10 +25,10 @@ def _factor_of_chunk(given: Arrays) -> Factor:
     """With a row for each column of [1 x], however few the samples."""
     if len({len(x) for x in given.values()}) > 1:
         raise ValueError("the arguments' chunks differ in length: filter all in the same way")
-    library, samples = arguments.gather(given)
+    library, samples = gather(given)
     for name, x in given.items():
         samples |= {f"{key}_chunk": mask for key, mask in masked_rows(name, x).items()}
-    found = library.run(factor_of, arguments.move_to(library, samples))
+    found = library.run(factor_of, move_to(library, samples))
     height, width = found.rows.shape
     zeros = library.full((1 + samples["x"].shape[1] - height, width), 0.0)
     return found._replace(rows=library.xp.concat([found.rows, zeros]))

@@ -9,7 +9,8 @@ from .. import _statistics, _table
 from .._anova import Anova
 from .._centring import Averages
 from .._decomposition import Decomposition
-from .._inputs import arguments, containers, pairing
+from .._inputs import containers, pairing
+from .._inputs.gathering import check_same_library, gather, move_to
 from .._libraries import NUMPY, Library, library_of
 from .._shapes import shape_of
 from .._static import Labels, Marks, labels_in, refuse_tuple_arithmetic, static_labels
@@ -82,7 +83,7 @@ class Fit(NamedTuple):
         given = {
             name: self.solution[name] for name in ("coef", "x_pivots", "y_pivots", "at_pivots")
         }
-        library, arrays = arguments.gather(given | {"x": x})
+        library, arrays = gather(given | {"x": x})
         shape, count = shape_of(arrays["x"]), self.solution["x_pivots"].shape[-1]
         if shape[1:] != (count,) and not (len(shape) == 1 == count):
             raise ValueError(
@@ -90,7 +91,7 @@ class Fit(NamedTuple):
             )
         if (mask := containers.mask_of(x)) is not None:
             arrays["x"] = np.where(mask, np.nan, arrays["x"])
-        *model, rows = arguments.move_to(library, arrays).values()
+        *model, rows = move_to(library, arrays).values()
         rows = rows if len(shape) == 2 else rows[:, None]
         return self._by_target(library.by_rows(_predict, rows, model[2].shape[-1], *model))
 
@@ -99,7 +100,7 @@ class Fit(NamedTuple):
         if not isinstance(smaller, Fit):
             raise TypeError(f"smaller must be a Fit from ols, not {type(smaller).__name__}")
         library = library_of(self.rank)
-        arguments.check_same_library("this fit", library, "smaller", library_of(smaller.rank))
+        check_same_library("this fit", library, "smaller", library_of(smaller.rank))
         if self.solution["var_y"].shape != smaller.solution["var_y"].shape:
             raise ValueError("the fits have different numbers of targets: fit both to the same y")
         own, others = (labels_in(fit.names).get("predictors", ()) for fit in (self, smaller))

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .._inputs import arguments, containers, pairing
+from .._inputs import containers, pairing
+from .._inputs.gathering import gather, move_to
 from .._libraries import NUMPY, Library, library_of
 from .._shapes import UNKNOWN, shape_of
 from .._static import marks, static_labels
@@ -36,7 +37,7 @@ def ols(x: Any, y: Any, *, intercept: bool = True, weights: Any = None, where: A
     given = {"x": x, "y": y, "weights": weights, "where": where}
     given = {name: data for name, data in given.items() if data is not None or name in "xy"}
     pairing.check_first_dims(given)
-    library, arrays = arguments.gather(given)
+    library, arrays = gather(given)
     samples = _as_columns(given, arrays)
     is_coarse = library_of(arrays["x"]).is_coarse(arrays["x"])
     model = Model(bool(intercept), is_coarse)
@@ -48,7 +49,7 @@ def ols(x: Any, y: Any, *, intercept: bool = True, weights: Any = None, where: A
         solved = NUMPY.run(_plainly, views, model=model)
         solution = {name: library.from_host(x) for name, x in solved.items()}
     else:
-        solution = library.run(_solve, arguments.move_to(library, samples), model=model)
+        solution = library.run(_solve, move_to(library, samples), model=model)
     predictors = containers.column_labels(x) or containers.own_name(x)
     labels = static_labels({"predictors": predictors, "columns": containers.column_labels(y)})
     return Fit(solution, marks(model.intercept), marks(arrays["y"].ndim == 1), labels)

@@ -9,13 +9,16 @@ from typing import Any
 import torch
 
 from .._centring import Averages
-from .._inputs.arguments import Call, Layout, move_to
+from .._inputs.arguments import Call
+from .._inputs.axes import Layout
+from .._inputs.gathering import move_to
+from .._inputs.placing import line_up
 from .._libraries import Library
 from .._reports import Report
 from .._shapes import collapsed
 from .._terms import SERIES, is_flag, keep_and_weight, series
 from .._types import Array, Arrays
-from .summarize import line_up, summarize
+from .summarize import summarize
 
 _SIGNS = {"y_true": {"y": 1, "e": 1, "r": 1}, "y_pred": {"p": 1, "e": -1, "r": -1}}
 

@@ -8,8 +8,10 @@ import dask.array
 import numpy as np
 
 from .. import _state
-from .._inputs import arguments, containers
-from .._inputs.arguments import Call, Layout
+from .._inputs import containers
+from .._inputs.arguments import Call
+from .._inputs.axes import Layout
+from .._inputs.gathering import gather
 from .._libraries import Library, library_of
 from .._libraries.dask import as_delayed
 from .._reports import Report, from_state
@@ -152,7 +154,7 @@ def call_on(chunks: Arrays, layout: Layout) -> Call:
             )
         if (mask := containers.mask_of(x)) is not None:
             given["masked_chunk_of_" + name] = mask
-    library, operands = arguments.gather(given)
+    library, operands = gather(given)
     shapes = tuple([(name, tuple(x.shape)) for name, x in operands.items()])
     return Call(library, operands, layout._replace(shapes=shapes))
 

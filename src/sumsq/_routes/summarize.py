@@ -8,7 +8,10 @@ import numpy as np
 
 from .._centring import AddUp, Averager, Averages
 from .._engines import host, segments, standard, tiling
-from .._inputs.arguments import Call, Layout, move_to
+from .._inputs.arguments import Call
+from .._inputs.axes import Layout
+from .._inputs.gathering import move_to
+from .._inputs.placing import line_up, samples_first
 from .._libraries import NUMPY, Gpu, Library
 from .._reports import Report, as_they_are
 from .._shapes import collapsed, size_along, without
@@ -79,19 +82,6 @@ def _without_strays(library: Library, averages: Averages) -> Averages:
     count, weight, pivots, values = averages
     pivots, values = ({name: kept(x) for name, x in part.items()} for part in (pivots, values))
     return Averages(kept(count), kept(weight), pivots, values)
-
-
-def samples_first(library: Library, operands: Arrays, layout: Layout) -> Arrays:
-    """The operands lined up, with all samples along the first axis."""
-    xp, arrays = library.xp, line_up(library, operands, layout)
-    order = layout.axes + _output_axes(arrays, layout)
-    return {
-        name: xp.reshape(
-            xp.permute_dims(x, order),
-            (size_along(x.shape, layout.axes), *without(x.shape, layout.axes)),
-        )
-        for name, x in arrays.items()
-    }
 
 
 def _by_groups(library: Library, operands: Arrays, *, layout: Layout, report: Report) -> Arrays:
@@ -202,18 +192,3 @@ def _by_outputs(
 
 def _output_axes(arrays: Arrays, layout: Layout) -> Shape:
     return without(tuple(range(arrays["y_true"].ndim)), layout.axes)
-
-
-def line_up(library: Library, operands: Arrays, layout: Layout) -> Arrays:
-    """The operands with the axes of y_true, and all but the baseline with a value per sample."""
-    xp, shape, arrays = library.xp, operands["y_true"].shape, {}
-    shapes = dict(layout.shapes)
-    for name, x in operands.items():
-        placed = shapes[name]
-        if x.shape != shape:
-            x = xp.reshape(x, placed)
-            full = [shape[axis] if axis in layout.axes else n for axis, n in enumerate(placed)]
-            if name != "baseline" and tuple(full) != placed:
-                x = xp.broadcast_to(x, tuple(full))
-        arrays[name] = x
-    return arrays

@@ -1,0 +1,113 @@
+"""How the shape of each argument lines up with the target's."""
+
+from .._libraries import Library, library_of
+from .._shapes import UNKNOWN, shape_of, size_along, without
+from .._types import Array, Arrays, Axes, Shape
+from . import pairing
+from .axes import Layout
+
+
+def place(name: str, x: Array, shape: Shape, axes: Axes) -> tuple[str, Axes, Shape]:
+    """An argument's role, the order its axes need if not their own, and its shape beside y_true."""
+    own = shape_of(x)
+    role = "numeric_where" if name == "where" and x.dtype != library_of(x).xp.bool else name
+    if _pairs(own, shape):
+        return role, (), shape
+    if (UNKNOWN in own) != (UNKNOWN in shape) and (
+        name not in pairing.OPTIONS or not _broadcasts(own, shape)
+    ):
+        raise ValueError(
+            f"one of y_true and {name} has a length that Dask has yet to compute: call "
+            "compute_chunk_sizes() on it, or filter both in the same way"
+        )
+    if name not in pairing.OPTIONS:
+        raise ValueError(
+            f"y_true has shape {shape} and {name} {own}: they must be the same, since nothing is "
+            "broadcast. Reshape or broadcast one of them yourself."
+        )
+    if _broadcasts(own, shape):
+        return role, (), own
+    along_samples = tuple([shape[axis] for axis in axes])
+    if own != along_samples:
+        raise ValueError(
+            f"{name} has shape {own}: give it the shape of the sample axes, {along_samples}, or "
+            f"{len(shape)} axes that broadcast to y_true's {shape}, as by {name}[..., None]"
+        )
+    order = tuple([axes.index(axis) for axis in sorted(axes)])
+    placed = [n if axis in axes else 1 for axis, n in enumerate(shape)]
+    return role, order if axes != tuple(sorted(axes)) else (), tuple(placed)
+
+
+def place_baseline(
+    own: Shape, shape: Shape, axes: Axes, num_groups: int | None
+) -> tuple[str, Axes, Shape]:
+    """As `place`. Groups take the place of the first sample axis."""
+    results = (() if num_groups is None else (num_groups,)) + without(shape, axes)
+    if _pairs(own, shape):
+        if num_groups not in (None, 1) and own == results:
+            raise ValueError(
+                f"a baseline of shape {own} could hold a value per sample or per group: subtract a "
+                "forecast yourself and pass baseline=0, or use moments(...).decompose(baseline=...)"
+            )
+        return "forecast", (), shape
+    is_by_group = num_groups is not None and _broadcasts(own, results)
+    if _broadcasts(own, shape) and all(own[axis] == 1 for axis in axes) and not is_by_group:
+        return "baseline", (), own  # a mean taken with keepdims
+    placed = list(baseline_shape(own, results))
+    groups = 1 if num_groups is None else placed.pop(0)
+    for axis in sorted(axes):
+        placed.insert(axis, groups if axis == min(axes) else 1)
+    order = list(range(len(own)))
+    if groups > 1:
+        first = len(own) - len(results)
+        order.insert(first + min(axes), order.pop(first))
+    return "baseline", tuple(order) if groups > 1 else (), tuple(placed)
+
+
+def baseline_shape(given: Shape, outputs: Shape) -> Shape:
+    """The shape of a constant baseline, with as many axes as the outputs."""
+    padded = (1,) * (len(outputs) - len(given)) + given
+    while len(padded) > len(outputs) and padded[0] == 1:  # a mean taken with keepdims
+        padded = padded[1:]
+    if not _broadcasts(padded, outputs):
+        raise ValueError(
+            f"baseline has shape {given}: pass a constant that broadcasts to the outputs, of shape "
+            f"{outputs}, or, in decompose, fvu and r2, a forecast shaped like y_true"
+        )
+    return padded
+
+
+def _pairs(own: Shape, shape: Shape) -> bool:
+    return own == shape or (len(own) + len(shape) == 3 and (*own, 1)[:2] == (*shape, 1)[:2])
+
+
+def _broadcasts(own: Shape, shape: Shape) -> bool:
+    return len(own) == len(shape) and all(n in (1, m) for n, m in zip(own, shape, strict=True))
+
+
+def line_up(library: Library, operands: Arrays, layout: Layout) -> Arrays:
+    """The operands with the axes of y_true, and all but the baseline with a value per sample."""
+    xp, shape, arrays = library.xp, operands["y_true"].shape, {}
+    shapes = dict(layout.shapes)
+    for name, x in operands.items():
+        placed = shapes[name]
+        if x.shape != shape:
+            x = xp.reshape(x, placed)
+            full = [shape[axis] if axis in layout.axes else n for axis, n in enumerate(placed)]
+            if name != "baseline" and tuple(full) != placed:
+                x = xp.broadcast_to(x, tuple(full))
+        arrays[name] = x
+    return arrays
+
+
+def samples_first(library: Library, operands: Arrays, layout: Layout) -> Arrays:
+    """The operands lined up, with all samples along the first axis."""
+    xp, arrays = library.xp, line_up(library, operands, layout)
+    order = layout.axes + without(tuple(range(arrays["y_true"].ndim)), layout.axes)
+    return {
+        name: xp.reshape(
+            xp.permute_dims(x, order),
+            (size_along(x.shape, layout.axes), *without(x.shape, layout.axes)),
+        )
+        for name, x in arrays.items()
+    }
