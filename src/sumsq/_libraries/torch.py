@@ -11,7 +11,6 @@ import array_api_compat.torch
 import numpy as np
 import torch
 
-from .._inputs.arguments import items
 from .._types import Array, Arrays, Axes, Shape
 from .base import Library, Result
 from .gpu import Gpu
@@ -108,7 +107,7 @@ class Torch(Library):
             name: torch.as_tensor(
                 data, dtype=None if name in ("groups", "clusters") else self.dtype
             ).to(self.device)
-            for name, data in items()
+            for name, data in arguments.items()
         }
 
     def from_host(self, x: Array) -> Array:
