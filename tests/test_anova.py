@@ -64,9 +64,9 @@ def test_text_labels_and_the_table():
 
 def test_limit_cases():
     assert sumsq.anova([0.1] * 7, [0, 0, 0, 1, 1, 2, 2]).tss == 0
-    assert sumsq.anova([1, 1, 2, 2], [0, 0, 1, 1]).p_value == 0
+    assert sumsq.anova([1, 1, 2, 2], [0, 0, 1, 1]).f == np.inf
     for y, groups in (([1, 2, 3], [0, 0, 0]), ([1, 2, 3], [0, 1, 2]), ([], [])):
-        assert np.isnan(sumsq.anova(y, groups).p_value)
+        assert np.isnan(sumsq.anova(y, groups).f)
 
 
 @only("jax64-jit", "torch-autograd")

@@ -18,10 +18,21 @@ def test_a_small_call_imports_no_optional_library():
     script = """
         import sys, sumsq
         str(sumsq.decompose([1, 2, 3], [1, 2, 4]))
+        sumsq.ols([1, 2, 4], [1, 2, 3]).t, sumsq.interval([1, 2, 3], [1, 2, 4])
         print(*{name.partition(".")[0] for name in sys.modules})
     """
     optional = {"cupy", "dask", "jax", "llvmlite", "numba", "pandas", "scipy", "sklearn", "torch"}
     assert not optional & set(run_python(script).split())
+
+
+def test_a_fit_prints_without_scipy():
+    script = """
+        import sys, sumsq
+        sys.modules["scipy"] = None
+        print(sumsq.ols([0, 1, 2, 3], [1, 3, 4, 8]))
+    """
+    lines = [line.split() for line in run_python(script).splitlines()]
+    assert (lines[0], lines[2][:2]) == (["coef", "stderr", "t"], ["x0", "2.2"])
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("cupy"), reason="cupy is not installed")

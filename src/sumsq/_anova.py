@@ -87,17 +87,19 @@ class Anova(NamedTuple):
         if (squares := _table.on_host(self.squares)) is None:
             return None
         own = self._replace(squares=squares)
+        names = [name for name in _COLUMNS if name != "p_value" or _table.has_p_values()]
+        values = {name: getattr(own, name) for name in names}
         if ndim := own.df_model.ndim:
-            values = {name: getattr(own, name) for name in _COLUMNS}
             return [_table.grid("target", values, _table.labels_along(labels_in(self.names), ndim))]
         sums = np.array([own.ess, own.rss, own.tss])
         freedom = np.array([own.df_model, own.df_resid, own.df_model + own.df_resid])
         means = sums / np.where(freedom > 0, freedom, np.nan)
-        values = {"df": freedom, "sum of squares": sums, "mean square": means}
-        header, rows, *_ = _table.grid("source", values, [("model", "residual", "total")])
-        tests = [[_table.number("", x) for x in (own.f, own.p_value)], ["", ""], ["", ""]]
+        sources = {"df": freedom, "sum of squares": sums, "mean square": means}
+        header, rows, *_ = _table.grid("source", sources, [("model", "residual", "total")])
+        test = [_table.number(name, values[name]) for name in ("f", "p_value") if name in values]
+        rows = [rows[0] + test, *[row + [""] * len(test) for row in rows[1:]]]
         note = f"R2 {own.r2:.6g}, adjusted {own.adjusted_r2:.6g}"
-        return [_table.Table([*header, "F", "p"], list(map(list.__add__, rows, tests)), [note])]
+        return [_table.Table(header + ["F", "p"][: len(test)], rows, [note])]
 
     def _derive(self, function: Any, *names: str) -> Array:
         return elementwise(function, *[self.squares[name] for name in names])

@@ -1,6 +1,7 @@
 """Results as tables, in text and in HTML."""
 
 import html
+import importlib.util
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -31,6 +32,11 @@ def on_host(arrays: Arrays) -> Arrays | None:
     foreign = {name: x for name, x in arrays.items() if library_of(x) is not NUMPY}
     moved = libraries[0].all_to_host(foreign) if foreign else {}
     return None if moved is None else arrays | moved
+
+
+def has_p_values() -> bool:
+    """Without SciPy, tables do without them."""
+    return importlib.util.find_spec("scipy") is not None
 
 
 def number(name: str, value: float) -> str:

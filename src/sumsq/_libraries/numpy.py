@@ -85,7 +85,7 @@ def _stack(arrays: list[Array], axis: int = 0) -> Array:
     return np.stack(arrays, axis) if axis else np.array(arrays)
 
 
-# NumPy, less two wrappers that take longer than their work on small arrays.
+# NumPy, less two wrappers that outlast their work on small arrays, and with a name that 2.0 lacks.
 _NAMESPACE = types.ModuleType("numpy")
-vars(_NAMESPACE).update(vars(np), sum=_sum, stack=_stack)
+vars(_NAMESPACE).update(vars(np), sum=_sum, stack=_stack, cumulative_sum=np.cumsum)
 NUMPY = NumPy(_NAMESPACE, None, np.float64)

@@ -146,7 +146,8 @@ class Fit(NamedTuple):
         fit = self._replace(solution=solution, is_single=())
         names = labels_in(self.names).get("predictors") or [f"x{j}" for j in range(len(fit.coef))]
         names = ("intercept", *names) if self.has_intercept else names
-        values = {name: solution[name] for name in ("coef", "stderr", "t")} | {"p": fit._p_values()}
+        values = {name: solution[name] for name in ("coef", "stderr", "t")}
+        values |= {"p": fit._p_values()} if _table.has_p_values() else {}
         if self.is_single:
             table = _table.grid(
                 "", {name: x[:, 0] for name, x in values.items()}, [names], 60, "coefficients"
