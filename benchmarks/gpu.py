@@ -23,6 +23,7 @@ import torchmetrics.functional
 from common import Row, plain_formula, print_table, seconds
 
 import sumsq
+import sumsq.torchmetrics
 
 PEERS = ("torchmetrics", "scikit-learn", "PyTorch formula", "CuPy formula")
 
@@ -114,6 +115,57 @@ def measure(largest: int, device: str) -> Iterator[Row]:
         }
 
 
+def with_gradient(score: Callable[..., Any], y: Any, pred: Any) -> Any:
+    pred = pred.detach().requires_grad_()
+    return torch.autograd.grad(score(y, pred, None, None).sum(), pred)
+
+
+def by_index(y: Any, pred: Any, labels: Any) -> Any:
+    def total(x: Any) -> Any:
+        return x.new_zeros(1000).index_add(0, labels, x)
+
+    means = total(y) / total(torch.ones_like(y))
+    return total((y - pred) ** 2) / total((y - means[labels]) ** 2)
+
+
+def other_calls(
+    size: int, device: str
+) -> dict[str, tuple[str, Callable[[], Any], Callable[[], Any]]]:
+    """The peer's name, our call, and the peer's."""
+    y, pred = torch.randn((2, size), device=device)
+    labels, x = torch.randint(1000, (size,), device=device), pred.view(-1, 20)
+    metrics = sumsq.torchmetrics.R2().to(device), torchmetrics.R2Score().to(device)
+    return {
+        "a metric's update": (
+            "torchmetrics",
+            *[functools.partial(m.update, pred, y) for m in metrics],
+        ),
+        "fvu and its gradient": (
+            "torchmetrics",
+            *[functools.partial(with_gradient, score, y, pred) for score in (fvu, torch_metrics)],
+        ),
+        "fvu in 1000 groups": (
+            "a float32 formula",
+            lambda: sumsq.fvu(y, pred, groups=labels, num_groups=1000),
+            lambda: by_index(y, pred, labels),
+        ),
+        "ols on 20 columns": (
+            "lstsq in float64",
+            lambda: sumsq.ols(x, y[: len(x)]).t,
+            lambda: torch.linalg.lstsq(x.double(), y[: len(x), None].double()),
+        ),
+    }
+
+
+def measure_others(largest: int, device: str) -> Iterator[Row]:
+    wait = torch.cuda.synchronize if device == "cuda" else torch.cpu.synchronize
+    for size in (10**3, 10**5, min(largest, 10**8)):
+        for name, (peer, *calls) in other_calls(size, device).items():
+            ours, theirs = (seconds(lambda call=call: (call(), wait()), 0.03) for call in calls)
+            row = {"call": name, "elements": str(size), "ms": f"{ours * 1e3:.3g}"}
+            yield row | {"peer": peer, "ratio": f"{theirs / ours:.2f}"}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--largest", type=float, default=1e9, help="elements, from 1e7")
@@ -124,6 +176,7 @@ def main() -> None:
     if options.device == "cuda" and not torch.cuda.is_available():
         parser.error("there is no CUDA device")
     title = torch.cuda.get_device_name() if options.device == "cuda" else "CPU"
+    print_table(f"{title}, other calls", measure_others(int(options.largest), options.device))
     print_table(title, measure(int(options.largest), options.device))
 
 

@@ -463,10 +463,10 @@ def test_float32_proportions_add_up_to_a_constant(xp):
 
 
 @only("numpy", "jax32")
-def test_a_variance_out_of_range_gives_no_p_value(xp):
+def test_a_variance_out_of_range_gives_no_t(xp):
     reach = 170 if xp.working is np.float64 else 20
     fit = xp.call(sumsq.ols, X, Y * [10.0**-reach, 10.0**reach])
-    assert np.isnan(fit.p_values).all()
+    assert np.isnan(fit.t).all()
 
 
 @only("jax32")
