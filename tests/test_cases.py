@@ -85,7 +85,9 @@ class TestAnswers:
 @pytest.mark.parametrize("repeat", [1, LARGE // 8])
 def test_errors(xp, case, repeat):
     y, pred, options = arrays_of(case, repeat)
-    if "weights" in options and not xp.checks_values:
+    # Large CPU tensors are read by NumPy, even if they need a gradient.
+    checks_values = xp.checks_values or (xp.family == "torch" and y.size >= LARGE)
+    if "weights" in options and not checks_values:
         assert np.isnan(xp.fvu(y, pred, **options))
     else:
         with pytest.raises({"ValueError": ValueError, "TypeError": TypeError}[case["raises"]]):

@@ -13,11 +13,15 @@ def gather(given: Arrays) -> tuple[Library, Arrays]:
     """The one library besides NumPy that the arguments use, and the arguments as real arrays."""
     library: Library = NUMPY
     owner, on_host = "", []
-    if not all(type(data) is np.ndarray for data in given.values()):
+    libraries = list(map(library_of, given.values()))
+    if any(
+        own is NUMPY and type(x) is not np.ndarray
+        for own, x in zip(libraries, given.values(), strict=True)
+    ):
         pairing.check_pairing(given)
         given = {name: containers.unwrapped(data) for name, data in given.items()}
-    for name, data in given.items():
-        own = library_of(data)
+        libraries = list(map(library_of, given.values()))
+    for own, (name, data) in zip(libraries, given.items(), strict=True):
         if own is NUMPY:
             on_host.append(name)
             continue
@@ -26,11 +30,13 @@ def gather(given: Arrays) -> tuple[Library, Arrays]:
         if owner:
             check_same_library(owner, library, name, own)
         library, owner = own, name
+    if not on_host:
+        return library, dict(given)
     return library, given | library.read_host({name: given[name] for name in on_host})
 
 
 def check_same_library(name: str, library: Library, other_name: str, other: Library) -> None:
-    if library.xp is not other.xp or library.device != other.device:
+    if library is not other and (library.xp is not other.xp or library.device != other.device):
         error = TypeError if library.xp is not other.xp else ValueError
         raise error(
             f"{name} is in {library.name} and {other_name} in {other.name}: "

@@ -22,7 +22,9 @@ OWN_GRADIENT_FROM = 2**16  # elements
 class Torch(Library):
     @classmethod
     def on(cls, device: Any) -> "Torch":
-        dtype = torch.float32 if device.type == "mps" else torch.float64
+        if (kind := device.type) == "cpu":
+            return _CPU
+        dtype = torch.float32 if kind == "mps" else torch.float64
         return cls(array_api_compat.torch, device, dtype)
 
     @property
@@ -49,7 +51,7 @@ class Torch(Library):
         return self.from_host(found) if is_one else {k: self.from_host(x) for k, x in found.items()}
 
     def host_views(self, arrays: Arrays) -> Arrays | None:
-        if self.device.type != "cpu" or _is_being_traced():
+        if self is not _CPU or _is_being_traced():
             return None
         tensors = {name: x for name, x in arrays.items() if isinstance(x, torch.Tensor)}
         if not all(map(_is_plain, tensors.values())):
@@ -111,7 +113,7 @@ class Torch(Library):
         }
 
     def from_host(self, x: Array) -> Array:
-        if self.device.type == "cpu":
+        if self is _CPU:
             return torch.from_numpy(np.asarray(x))
         if self.device.type == "cuda" and x.ndim:  # any other copy waits for the stream
             return torch.from_numpy(x).pin_memory().to(self.device, non_blocking=True)
@@ -136,6 +138,9 @@ class Torch(Library):
 
     def sum_by_index(self, x: Array, index: Array, size: int) -> Array:
         return x.new_zeros((size, *x.shape[1:])).index_add(0, index, x)
+
+
+_CPU = Torch(array_api_compat.torch, torch.device("cpu"), torch.float64)
 
 
 @dataclass
