@@ -44,9 +44,10 @@ def _shapley(library: Library, columns: Array, noise: Array, targets: Array) -> 
     for left in reversed(range(count)):
         first, columns = columns[..., :1], columns[..., 1:]
         column = first[:, :height, :]
-        square = column.mT @ column
+        row = xp.matrix_transpose(column)
+        square = row @ column
         is_kept = ~(square <= xp.sum(abs(first[:, height:, :]), axis=1, keepdims=True) ** 2)
-        dual = xp.where(is_kept, column.mT / xp.where(is_kept, square, 1.0), 0.0)
+        dual = xp.where(is_kept, row / xp.where(is_kept, square, 1.0), 0.0)
         coef = dual @ targets
         explained = xp.concat([explained, explained + (coef * coef * square)[:, 0, :]])
         if left:
