@@ -69,12 +69,11 @@ def cells():
 
 @pytest.mark.parametrize(("xp", "feature", "claim"), list(cells()), indirect=["xp"])
 def test_a_cell(xp, feature, claim):
-    runner, listing = {
-        "CI": (".ci/run", r"--require=(\S+)"),
-        "H100": ("tests/run_on_gpu.py", r"BACKENDS = (.*)"),
-    }[claim]
+    on_gpu = ("tests/run_on_gpu.py", r"BACKENDS = (.*)")
+    runners = {"CI": (".ci/run", r"--require=(\S+)"), "H100": on_gpu, "untried": on_gpu}
+    runner, listing = runners[claim]
     assert xp.family in re.findall(r"[\w-]+", re.search(listing, (ROOT / runner).read_text())[1])
-    if claim == "H100" and xp.family == "jax" and xp.asarray(Y).device.platform != "gpu":
+    if claim != "CI" and xp.family == "jax" and xp.asarray(Y).device.platform != "gpu":
         pytest.skip("jax: there is no CUDA device")
     use, answer = FEATURES[feature]
     assert_close(xp.to_numpy(use(xp)), answer, 1e-5)
