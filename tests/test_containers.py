@@ -225,3 +225,9 @@ def test_a_dask_frame_is_lazy():
 def test_labels_that_show_the_wrong_pairing(call, remedy):
     with pytest.raises(ValueError, match=remedy):
         call()
+
+
+def test_columns_named_like_the_attributes_of_other_containers():
+    y = pd.DataFrame(Y, columns=["dims", "indexes"])
+    assert_close(sumsq.fvu(y, y * 0 + PRED), exact.decompose(Y, PRED)["fvu"], 1e-12)
+    assert_close(sumsq.ols(y, pd.Series(PRED[:, 0])).t, sumsq.ols(Y, PRED[:, 0]).t, 1e-12)

@@ -22,5 +22,3 @@ jobs:
           python-version: ${{ matrix.python }}
       - name: Run the nox sessions and the whole suite
         run: .ci/run
-        env:
-          PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu

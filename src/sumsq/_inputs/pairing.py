@@ -25,7 +25,7 @@ def check_pairing(arguments: Arrays) -> None:
         return
     _check_coordinates(labelled)
     for (first, a), (other, b) in itertools.combinations(labelled.items(), 2):
-        if hasattr(a, "dims") and hasattr(b, "dims"):
+        if _dims(a) and _dims(b):
             if _is_reordered(a.dims, b.dims) and other not in OPTIONS:
                 _refuse(first, other, "dims", f"{other}.transpose(*{first}.dims)")
             continue
@@ -45,7 +45,7 @@ def check_pairing(arguments: Arrays) -> None:
 
 def check_group_order(baseline: Any, groups: Any, labels: Sequence[Any]) -> None:
     """A baseline for each group must list them in the order of the result."""
-    if hasattr(baseline, "dims"):
+    if _dims(baseline):
         found = baseline.indexes.get(getattr(groups, "name", None) or "group")
     else:
         found = axis_labels(baseline)[0] if hasattr(baseline, "iloc") else None
@@ -60,6 +60,10 @@ def _refuse(first: str, other: str, kind: str, remedy: str) -> NoReturn:
     )
 
 
+def _dims(data: Any) -> Any:
+    return data.dims if hasattr(type(data), "dims") else ()  # a frame's columns are attributes too
+
+
 def _has_labels(data: Any) -> bool:
     kind = type(data)
     is_lazy = hasattr(kind, "to_dask_array")
@@ -71,7 +75,7 @@ def _has_labels(data: Any) -> bool:
 def _check_coordinates(arguments: Arrays) -> None:
     seen: dict[Any, tuple[str, Any]] = {}
     for name, data in arguments.items():
-        for dim, index in getattr(data, "indexes", {}).items():
+        for dim, index in data.indexes.items() if hasattr(type(data), "indexes") else ():
             first, expected = seen.setdefault(dim, (name, index))
             if _is_reordered(index, expected):
                 raise ValueError(
@@ -82,7 +86,7 @@ def _check_coordinates(arguments: Arrays) -> None:
 
 def check_first_dims(arguments: Arrays) -> None:
     """Raise where names show that the samples of some argument are not along its first axis."""
-    named = {name: data.dims for name, data in arguments.items() if getattr(data, "dims", None)}
+    named = {name: data.dims for name, data in arguments.items() if _dims(data)}
     for (name, dims), (other, others) in itertools.permutations(named.items(), 2):
         if others[0] in dims[1:]:
             raise ValueError(
