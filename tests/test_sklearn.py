@@ -35,7 +35,7 @@ def test_scikit_learn_s_own_tests(tmp_path):
         print("calls", len(calls))
         raise SystemExit(code)
     """
-    printed = run_python(script, SCIPY_ARRAY_API="1")
+    printed = run_python(script, SCIPY_ARRAY_API="1", PYTEST_ADDOPTS="")
     assert int(re.search(r"(\d+) passed", printed)[1]) > 50
     assert int(re.search(r"calls (\d+)", printed)[1]) > 200
 
