@@ -7,10 +7,15 @@ from . import pairing
 from .axes import Layout
 
 
+def role_of(name: str, x: Array) -> str:
+    """A mask that is not boolean is an operand of its own, whose values get checked."""
+    return "numeric_where" if name == "where" and x.dtype != library_of(x).xp.bool else name
+
+
 def place(name: str, x: Array, shape: Shape, axes: Axes) -> tuple[str, Axes, Shape]:
     """An argument's role, the order its axes need if not their own, and its shape beside y_true."""
     own = shape_of(x)
-    role = "numeric_where" if name == "where" and x.dtype != library_of(x).xp.bool else name
+    role = role_of(name, x)
     if _pairs(own, shape):
         return role, (), shape
     if (UNKNOWN in own) != (UNKNOWN in shape) and (

@@ -143,21 +143,17 @@ class Fit(NamedTuple):
     def _tables(self) -> list[_table.Table] | None:
         if (solution := _table.on_host(self.solution)) is None or self.rank.ndim:
             return None
-        fit = self._replace(solution=solution, is_single=())
+        fit = self._replace(solution=solution)
         names = labels_in(self.names).get("predictors") or [f"x{j}" for j in range(len(fit.coef))]
         names = ("intercept", *names) if self.has_intercept else names
         values = {name: solution[name] for name in ("coef", "stderr", "t")}
         values |= {"p": fit._p_values()} if _table.has_p_values() else {}
+        corner, along = "target", [labels_in(self.names).get("columns"), names]
         if self.is_single:
-            table = _table.grid(
-                "", {name: x[:, 0] for name, x in values.items()}, [names], 60, "coefficients"
-            )
-        else:
-            along = [labels_in(self.names).get("columns"), names]
-            table = _table.grid(
-                "target", {name: x.T for name, x in values.items()}, along, 60, "coefficients"
-            )
-        *tables, last = fit._replace(is_single=self.is_single).anova._tables() or []
+            corner, along = "", along[1:]
+        rows = {name: self._by_target(x).T for name, x in values.items()}
+        table = _table.grid(corner, rows, along, 60, "coefficients")
+        *tables, last = fit.anova._tables() or []
         if not solution["has_constant"]:
             last.notes.append(
                 "the model has no constant, so the sums and R2 are uncentred (baseline 0)"

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._inputs import containers, pairing
 from .._inputs.gathering import gather, move_to
+from .._inputs.placing import role_of
 from .._libraries import NUMPY, Library, library_of
 from .._shapes import UNKNOWN, shape_of
 from .._static import marks, static_labels
@@ -68,8 +69,7 @@ def _as_columns(given: Arrays, arrays: Arrays) -> Arrays:
                 f"x has shape {shape_of(arrays['x'])} and {name} {shape}: both need a row for each "
                 "sample" + " (call compute_chunk_sizes())" * (UNKNOWN in shape + size)
             )
-        role = "numeric_where" if name == "where" and x.dtype != library_of(x).xp.bool else name
-        samples[role] = x if len(shape) == 2 else x[:, None]
+        samples[role_of(name, x)] = x if len(shape) == 2 else x[:, None]
         samples |= masked_rows(name, given[name])
     return samples
 

@@ -75,7 +75,8 @@ def summarize_chunks(call: Call, report: Report) -> Arrays:
 
 def lined_up(operands: Arrays, layout: Layout) -> Arrays:
     """Dask arrays with the axes of y_true."""
-    return as_dask({name: _placed(x, dict(layout.shapes)[name]) for name, x in operands.items()})
+    shapes = dict(layout.shapes)
+    return as_dask({name: _placed(x, shapes[name]) for name, x in operands.items()})
 
 
 def fold_chunks(
