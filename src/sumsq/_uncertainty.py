@@ -20,7 +20,7 @@ from ._libraries import NUMPY, Library, library_of
 from ._reports import Report
 from ._routes.summarize import summarize
 from ._static import refuse_tuple_arithmetic
-from ._terms import FVU_TERMS, is_flag, keep_and_weight
+from ._terms import FVU_TERMS, keep_and_weight
 from ._types import Array, Arrays, Axes, Axis, NanPolicy, Pooled
 
 
@@ -173,9 +173,7 @@ def _influences(library: Library, samples: Arrays, found: Arrays, plan: Plan) ->
     """For each sample, or each cluster: how it moves the estimate, and whether it counts."""
     xp = library.xp
     labels = samples.get("clusters")
-    samples = {
-        k: x if is_flag(k) else library.cast(x) for k, x in samples.items() if k != "clusters"
-    }
+    samples = library.cast_operands({k: x for k, x in samples.items() if k != "clusters"})
     keep, weight = keep_and_weight(samples, library.where, plan.layout.omit_nan)
 
     def kept(name: str) -> Array:

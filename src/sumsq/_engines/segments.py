@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from .._libraries import Library
-from .._terms import Terms, is_centre, is_flag, product
+from .._terms import Terms, is_centre, product
 from .._types import Array, Arrays, Axes
 
 
@@ -43,7 +43,7 @@ def _add_up_chunk(
     library: Library, terms: Terms, samples: Arrays, centre: Arrays, tree: Tree
 ) -> Arrays:
     (labels, counts, levels), outputs = tree, samples["y_true"].ndim - 1
-    sample = {k: x if is_flag(k) else library.cast(x) for k, x in samples.items()}
+    sample = library.cast_operands(samples)
     sample = sample | {name: library.take_rows(x, labels) for name, x in centre.items()}
     sums = {"weight": library.xp.reshape(library.cast(counts), (-1,) + (1,) * outputs)}
     for name, term in terms.factors(sample, library.where):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from .._libraries import Library
-from .._terms import Factors, Terms, is_flag
+from .._terms import Factors, Terms
 from .._types import Array, Arrays, Axes
 
 Lengths: TypeAlias = dict[int, int]  # of the axes to sum over
@@ -15,7 +15,7 @@ def add_up(library: Library, terms: Terms, operands: Arrays, axes: Axes) -> Arra
 
     def factors(part: Arrays) -> Factors:
         return terms.factors(
-            {name: x if is_flag(name) else library.cast(x) for name, x in part.items()},
+            library.cast_operands(part),
             library.where,
         )
 

@@ -73,7 +73,7 @@ def _integers(x: Array) -> tuple[Array, Array]:
     """By table, in linear time, unless the labels lie far apart."""
     if x.dtype == bool or not len(x):
         return _sortable(x)
-    parts = [x[start : start + _PART] for start in range(0, len(x), _PART)]
+    parts = NUMPY.split(x, _PART)
     ranges = threads.map_jobs(lambda part: (part.min(), part.max()), parts, threads.count())
     lows, highs = zip(*ranges, strict=True)
     low, span = min(lows), int(max(highs)) - int(min(lows)) + 1

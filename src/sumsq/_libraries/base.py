@@ -8,7 +8,7 @@ import numpy as np
 
 from .._inputs import containers
 from .._shapes import without
-from .._terms import Factors, product
+from .._terms import Factors, is_flag, product
 from .._types import Array, Arrays, Axes, Shape
 from .gpu import Gpu
 
@@ -147,6 +147,10 @@ class Library:
 
     def cast(self, x: Array) -> Array:
         return self.xp.astype(x, self.dtype, copy=False)
+
+    def cast_operands(self, operands: Arrays) -> Arrays:
+        """Flags as they are, and all others in the working float."""
+        return {name: x if is_flag(name) else self.cast(x) for name, x in operands.items()}
 
     def full(self, shape: Shape, value: float) -> Array:
         return self.xp.full(shape, value, dtype=self.dtype, device=self.device)

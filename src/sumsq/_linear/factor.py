@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from .._centring import check_weight
 from .._libraries import Library
-from .._terms import is_flag, keep_and_weight
+from .._statistics import root
+from .._terms import keep_and_weight
 from .._types import Array, Arrays
 
 
@@ -22,9 +23,7 @@ class Factor(NamedTuple):
 
 def keep_and_weights(library: Library, samples: Arrays) -> tuple[Array, Array]:
     """Two columns, or None twice where all samples count once."""
-    options = {
-        k: x if is_flag(k) else library.cast(x) for k, x in samples.items() if k not in ("x", "y")
-    }
+    options = library.cast_operands({k: x for k, x in samples.items() if k not in ("x", "y")})
     return keep_and_weight(options, library.where)
 
 
@@ -44,8 +43,8 @@ def of_samples(library: Library, samples: Arrays, pivots: Array = None) -> Facto
         shares = _shares(library, weights, weight)
     pivots = _pivots(library, probe, shares) if pivots is None else pivots
     rows = columns - pivots
-    if weights is not None:  # the square root has no derivative at 0
-        rows = rows * xp.where(shares != 0, xp.sqrt(xp.where(shares != 0, shares, 1.0)), 0.0)
+    if weights is not None:
+        rows = rows * root(library, shares)
     return Factor(count, weight, pivots, rows, library.full(samples["y"].shape[1:], 0.0))
 
 

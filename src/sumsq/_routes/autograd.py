@@ -16,7 +16,7 @@ from .._inputs.placing import line_up
 from .._libraries import Library
 from .._reports import Report
 from .._shapes import collapsed
-from .._terms import SERIES, is_flag, keep_and_weight, series
+from .._terms import SERIES, keep_and_weight, series
 from .._types import Array, Arrays
 from .summarize import summarize
 
@@ -95,7 +95,7 @@ def _gradients(
     library: Library, chunk: Arrays, by_term: Arrays, wanted: list[str], omit_nan: bool
 ) -> Arrays:
     """A mean moves by a sample's weight, and a mean product by that times its other factor."""
-    sample = {name: x if is_flag(name) else library.cast(x) for name, x in chunk.items()}
+    sample = library.cast_operands(chunk)
     keep, weight = keep_and_weight(sample, library.where, omit_nan)
     total = library.where(sample["weight"] != 0, sample["weight"], 1.0)
     if keep is None:
