@@ -101,7 +101,7 @@ def beside_scikit_learn(shapes: list[tuple[Shape, str]]) -> Iterator[Row]:
 
 
 def numpy_alone() -> Iterator[Row]:
-    with mock.patch.object(host, "numba_engine", lambda name: None):
+    with mock.patch.object(host, "fused_engine", lambda: None):
         yield from beside_scikit_learn(SHAPES)
 
 

@@ -13,7 +13,7 @@ import sumsq
 from sumsq._engines import blocks, host
 from sumsq._engines.cuda import launcher, tracer
 from sumsq._libraries.numpy import NumPy
-from sumsq._routes import summarize
+from sumsq._routes import tiles
 
 _STATIC = ("axis", "intercept", "level", "nan_policy", "num_groups", "pooled")
 
@@ -83,7 +83,7 @@ class Tiled(Backend):
         is_small = math.prod(np.shape(arguments[0])) < 500
         with (
             mock.patch.object(host, "SMALL", 0),
-            mock.patch.object(summarize, "TILE", 2 if is_small else summarize.TILE),
+            mock.patch.object(tiles, "TILE", 2 if is_small else tiles.TILE),
             mock.patch.object(blocks, "BLOCK", 16 if is_small else blocks.BLOCK),
             mock.patch.object(host, "FUSED_FROM", 0 if self.family == "numba" else math.inf),
         ):
@@ -219,6 +219,22 @@ class JaxPlain(Jax):
             yield
 
 
+class JaxOnHost(Jax):
+    """The way of large arrays on one CPU, outside a trace, made to serve small ones too."""
+
+    checks_values = True
+
+    @contextlib.contextmanager
+    def context(self):
+        import jax
+
+        pytest.importorskip("numba")
+        if jax.default_backend() != "cpu":
+            pytest.skip("JAX is not on the CPU")
+        with super().context(), mock.patch.object(host, "FUSED_FROM", 0):
+            yield
+
+
 @functools.cache
 def _jitted(function, static):
     import jax
@@ -298,6 +314,7 @@ BACKENDS = [
     Jax("jax64", np.float64, jit=False),
     Jax("jax64-jit", np.float64, jit=True),
     JaxPlain("jax32-plain", np.float32, jit=False),
+    JaxOnHost("jax32-host", np.float32, jit=False),
     Torch("torch", autograd=False),
     Torch("torch-autograd", autograd=True),
     TorchOwnGradient("torch-own-gradient", autograd=True),

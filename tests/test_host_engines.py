@@ -100,23 +100,22 @@ def test_the_kernel_runs_where_no_cache_can_be_written():
     assert_close(float(run_python(script)), 0.8, 1e-12)
 
 
-@only("numpy", "torch")
+@only("numpy", "torch", "jax32")
 def test_large_inputs_take_the_fused_pass_by_default(xp):
     pytest.importorskip("numba")
     y, pred = xp.asarray(integers(1_000_000)), xp.asarray(integers(1_000_000, seed=1))
-    from sumsq._engines.fused import Plan
+    from sumsq._engines.fused.stages import Program
 
-    with mock.patch.object(Plan, "run", autospec=True, side_effect=Plan.run) as run:
+    with mock.patch.object(Program, "run", autospec=True, side_effect=Program.run) as run:
         sumsq.fvu(y, pred)
-    probe, whole = (call.args for call in run.call_args_list)
-    assert probe[0].elements < 1000
-    assert (whole[0].elements, whole[1][0]) == (1_000_000, xp.to_numpy(y).ctypes.data)
+    ((_, arrays),) = (call.args for call in run.call_args_list)
+    assert xp.to_numpy(y).ctypes.data in [x.ctypes.data for x in arrays]
 
 
 @only("numba", "torch", "cuda-on-host", "cupy", "torch-cuda")
 def test_a_compiled_merge_gives_the_bits_of_the_plain_one(xp):
     pytest.importorskip("numba")
-    host.numba_engine("replay")
+    host.fused_engine()
     a, b = np.random.default_rng(0).lognormal(0, 9, (2, 3, 6001, 2, 11))
     a[0, :9], a[1, 0, 0, 2], b[1, 1, 0, 1], b[0, 5:20] = 0, np.nan, np.inf, 0
     merged = xp.call(lambda a, b: sumsq.Moments(a).merge(sumsq.Moments(b)).packed, a, b)

@@ -3,10 +3,10 @@
 from ._anova import Anova, anova
 from ._api import decompose, fvu, moments, r2
 from ._decomposition import Decomposition
+from ._intervals.calls import Interval, compare, interval
 from ._linear.fit import Fit
 from ._linear.ols import ols
 from ._moments import Moments
-from ._uncertainty import Interval, compare, interval
 
 __all__ = [
     "Anova",

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 from ._libraries import Library
 from ._shapes import collapsed, size_along
-from ._terms import COVARIANCES, SERIES, Terms, series
+from ._terms import COVARIANCES, SERIES, Terms, all_count_once, series
 from ._types import Array, Arrays, Axes
 
 AddUp: TypeAlias = Callable[[Library, Terms, Arrays, Axes], Arrays]
@@ -38,6 +38,10 @@ class Averager(NamedTuple):
     terms: Terms
     axes: Axes
     bins: int = 0  # with groups, the length that the one sample axis has in the results
+
+    @property
+    def _limit(self) -> float:
+        return _MAX_CANCELLATION if self.library.is_double else _MAX_CANCELLATION_32
 
     def average(self, samples: Arrays) -> Averages:
         if not self.library.can_look:
@@ -74,6 +78,9 @@ class Averager(NamedTuple):
         if size > 8 * _PROBE:
             fewest = 16 * self.bins or (8 if self.library.is_double else 16)
             wanted = max(fewest, _PROBE * size_along(shape, self.axes) // size)
+            if all_count_once(samples, self.terms.omit_nan) and not self.bins:
+                # The mean of k among n samples is within (n / k - 1) variances: it cannot fail.
+                wanted = min(wanted, math.ceil(size_along(shape, self.axes) / self._limit))
             index = [slice(None)] * len(shape)
             for place, axis in enumerate(sorted(self.axes, key=shape.__getitem__)):
                 taken = min(shape[axis], math.ceil(wanted ** (1 / (len(self.axes) - place))))
@@ -89,7 +96,7 @@ class Averager(NamedTuple):
         """Not from the first sample, if that may be a fill value or weigh next to nothing."""
         if self.bins or 0 in samples["y_true"].shape:
             return True
-        return not (self.library.can_pick_samples and self.terms.all_count_once(samples))
+        return not (self.library.can_pick_samples and all_count_once(samples, self.terms.omit_nan))
 
     def _first_centre(self, samples: Arrays) -> Arrays:
         library, shape = self.library, samples["y_true"].shape
@@ -143,7 +150,7 @@ class Averager(NamedTuple):
             # A weighted sum that overflowed says nothing about the mean.
             moved = {name: xp.where(xp.isfinite(x), x, centre[name]) for name, x in moved.items()}
             scale = size_along(samples["y_true"].shape, self.axes) / found.weight
-            scale = xp.where(xp.isfinite(scale), scale, 1.0 / library.smallest)
+            scale = xp.where(xp.isfinite(scale), scale, 1.0 / library.limits[0])
             moved["scale"] = xp.where(found.weight > 0, scale, 1.0)
         return centre | moved
 
@@ -157,11 +164,10 @@ class Averager(NamedTuple):
     def _is_settled(self, found: Averages, centre: Arrays, samples: Arrays) -> Array:
         """Whether another pass about a better centre would gain nothing."""
         library = self.library
-        limit = _MAX_CANCELLATION if library.is_double else _MAX_CANCELLATION_32
         settled = self._is_moderate(found, centre, samples) if "weights" in samples else True
         for s in found.pivots:
             offset, variance = found.values[s], found.values[s + s]
-            near = (offset * offset <= limit * variance) & (variance < math.inf)
+            near = (offset * offset <= self._limit * variance) & (variance < math.inf)
             if not library.surely(near):
                 near = near | ~library.xp.isfinite(offset)
             settled = near if settled is True else settled & near

@@ -7,6 +7,8 @@ vmapped states are states too.
 
 import math
 
+import numpy as np
+
 from ._centring import Averages
 from ._libraries import Library
 from ._terms import ALL_TERMS, SERIES
@@ -35,6 +37,15 @@ def unpack(library: Library, packed: Array) -> Averages:
         else:
             values[name] = whole[..., field]
     return Averages(values.pop("count"), values.pop("weight"), pivots, values)
+
+
+@np.errstate(all="ignore")
+def in_float32(packed: Array) -> Array:
+    """A float64 NumPy state, with what its high parts lose in rounding kept in the low ones."""
+    rounded = packed.astype(np.float32)
+    lost = packed[..., 0, :] - rounded[..., 0, :]
+    rounded[..., 1, :] = np.where(np.isfinite(lost), lost, 0.0) + packed[..., 1, :]
+    return rounded
 
 
 def empty(library: Library, *, outputs: Shape) -> Array:

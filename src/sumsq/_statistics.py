@@ -79,7 +79,8 @@ def pool(library: Library, squares: Arrays, axes: Axes) -> Arrays:
 
 
 def in_range(library: Library, mean_square: Array) -> Array:
-    return (mean_square >= library.smallest) & (mean_square < math.inf)
+    smallest, largest = library.limits
+    return (mean_square >= smallest) & (mean_square <= largest)
 
 
 def ratio(library: Library, part: Array, whole: Array) -> Array:

@@ -8,8 +8,8 @@ each as a deviation from its pivot, and `r`, the error itself. So "yp" is `w (y 
 """
 
 import math
-from collections.abc import Callable, Collection, Iterable
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Collection, Hashable, Iterable
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from ._types import Array, Arrays
 
@@ -20,6 +20,8 @@ SERIES = ("y", "p", "e")
 COVARIANCES = ("yy", "pp", "ee", "yp", "pe")
 ALL_TERMS = ("count", "weight", *SERIES, *COVARIANCES, "rr")
 FVU_TERMS = ("weight", "y", "yy", "rr")
+LABELS = ("groups", "clusters")  # the operands that are read as integers
+_VALUES = ("y_true", "y_pred", "forecast", "pred_a", "pred_b")
 _STARTING_WITH = {s: [name for name in ALL_TERMS if name[0] == s] for s in "yper"}
 
 
@@ -30,7 +32,7 @@ def is_flag(operand: str) -> bool:
 
 def is_centre(operand: str) -> bool:
     """Whether an operand has a value for each output, and not for each sample."""
-    return operand == "scale" or operand.startswith("pivot_")
+    return operand == "scale" or operand.startswith(("pivot_", "output_"))
 
 
 def product(factors: tuple[Array, ...]) -> Array:
@@ -73,42 +75,58 @@ def keep_and_weight(sample: Arrays, select: Select, omit_nan: bool = False) -> t
     return keep, select(keep, weight, 0.0)
 
 
+def counted(sample: Arrays, select: Select, omit_nan: bool) -> tuple[Array, Array, Arrays]:
+    """`keep_and_weight`, and the sample with zeros for the values that do not count.
+
+    A weight of 0 alone would keep a NaN, in the sums and in their gradients.
+    """
+    keep, weight = keep_and_weight(sample, select, omit_nan)
+    if keep is not None:
+        sample = {k: select(keep, x, 0.0) if k in _VALUES else x for k, x in sample.items()}
+    return keep, weight, sample
+
+
+def all_count_once(operands: Iterable[str], omit_nan: bool) -> bool:
+    """Whether a call with these operands has neither weights nor samples to leave out."""
+    return not omit_nan and not any(
+        name in ("weights", "numeric_where") or is_flag(name) for name in operands
+    )
+
+
+class Summands(Hashable, Protocol):
+    """What an engine adds up over the samples."""
+
+    def summed(self, operands: Collection[str]) -> list[str]:
+        """The names of the terms, given those of the operands."""
+
+    def factors(self, sample: Arrays, select: Select) -> Factors:
+        """Each term as one or two factors; engines have their own best ways to multiply and add."""
+
+
 class Terms(NamedTuple):
-    """A choice of weighted terms to add up over the samples."""
+    """A choice of the weighted terms behind means and covariances."""
 
     names: tuple[str, ...]
     omit_nan: bool
 
-    def all_count_once(self, operands: Iterable[str]) -> bool:
-        """Whether a call with these operands has neither weights nor samples to leave out."""
-        return not self.omit_nan and not any(
-            name in ("weights", "numeric_where") or is_flag(name) for name in operands
-        )
-
     def summed(self, operands: Collection[str]) -> list[str]:
         """The names that take a sum: a count or weight that is known without one does not."""
-        known = ["weight"] if self.all_count_once(operands) else []
+        known = ["weight"] if all_count_once(operands, self.omit_nan) else []
         known += [] if "weights" in operands else ["count"]
         return [name for name in self.names if name not in known]
 
     def factors(self, sample: Arrays, select: Select) -> Factors:
-        """Each term as one or two factors; engines have their own best ways to multiply and add.
+        """`sample` has the inputs, a pivot for each series, and perhaps a `scale` for the weights.
 
-        `sample` holds the inputs, a `pivot_<series>` for each series, and perhaps a `scale` for
-        the weights. Terms are made one at a time, so that few temporaries are alive at once.
+        Terms are made one at a time, so that few temporaries are alive at once.
         """
-        keep, weight = keep_and_weight(sample, select, self.omit_nan)
+        keep, weight, sample = counted(sample, select, self.omit_nan)
         if keep is not None:
             yield "weight", (weight,)
             if "count" in self.summed(sample):
                 yield "count", (select(keep, 1.0, 0.0),)
             if "scale" in sample:
                 weight = weight * sample["scale"]
-            # A weight of 0 alone would keep a NaN, in the sums and in their gradients.
-            sample = {
-                name: select(keep, x, 0.0) if name in ("y_true", "y_pred", "forecast") else x
-                for name, x in sample.items()
-            }
 
         values = series(sample, self.names)
         for s in values:

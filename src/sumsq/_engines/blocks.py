@@ -7,12 +7,11 @@ import numpy as np
 
 from .._libraries import NUMPY
 from .._shapes import size_along, without
-from .._terms import Terms, is_flag, product
+from .._terms import Summands, is_flag, product
 from .._types import Array, Arrays, Axes
 from . import threads, tiling
 
 BLOCK = 3 * 2**16  # elements
-_BLOCKS_AT_A_TIME = 32  # whose sums wait in memory to be added in order
 _MAX_THREADS = 2  # each holds up to 20 MB, and they queue for the interpreter
 _SHORT = 64  # an inner loop of NumPy over fewer elements is mostly overhead
 _DOT = 256  # short enough that BLAS uses no threads, and a block has the many that free the GIL
@@ -20,7 +19,7 @@ _ONES = np.ones(_DOT)
 
 
 @np.errstate()  # restores the buffer size
-def add_up(terms: Terms, operands: Arrays, axes: Axes) -> Arrays:
+def add_up(terms: Summands, operands: Arrays, axes: Axes) -> Arrays:
     np.setbufsize(_SHORT)  # else NumPy copies broadcast rows into buffers
     shape = operands["y_true"].shape
     every_axis = tuple(range(len(shape)))
@@ -30,29 +29,22 @@ def add_up(terms: Terms, operands: Arrays, axes: Axes) -> Arrays:
     block = tiling.tile_shape(
         tiling.tile_shape(shape, outputs, outputs_per_block), every_axis, BLOCK
     )
-    grid = tuple(math.ceil(n / step) for n, step in zip(shape, block, strict=True))
-    counts = tiling.tile_shape(grid, every_axis, _BLOCKS_AT_A_TIME)
-    piece = tuple(min(n, step * k) for n, step, k in zip(shape, block, counts, strict=True))
 
     # The cast lays a block out in the order that makes NumPy's inner loops long.
     is_wide = every_axis[-1] in outputs and block[-1] >= _SHORT
     samples_first = is_wide or size_along(block, axes) < _SHORT
     order = axes + outputs if samples_first else outputs + axes
-    block, piece = (tuple(tile[axis] for axis in order) for tile in (block, piece))
-    merged = tuple(map(order.index, axes))
-    sum_block = functools.partial(_sum_block, terms, len(axes), samples_first)
-    workers = min(threads.count(), _MAX_THREADS)
-
-    def sum_piece(part: Arrays) -> Arrays:
-        tile = tuple(map(min, block, part["y_true"].shape))
-        return tiling.by_tiles(sum_block, part, tile, merged, workers=workers)
-
-    ordered = {name: x.transpose(order) for name, x in operands.items()}
-    sums = tiling.by_tiles(sum_piece, ordered, piece, merged)
+    sums = tiling.by_tiles(
+        functools.partial(_sum_block, terms, len(axes), samples_first),
+        {name: x.transpose(order) for name, x in operands.items()},
+        tuple([block[axis] for axis in order]),
+        tuple(map(order.index, axes)),
+        workers=min(threads.count(), _MAX_THREADS),
+    )
     return {name: x.transpose(tuple(map(order.index, every_axis))) for name, x in sums.items()}
 
 
-def _sum_block(terms: Terms, sample_axes: int, samples_first: bool, block: Arrays) -> Arrays:
+def _sum_block(terms: Summands, sample_axes: int, samples_first: bool, block: Arrays) -> Arrays:
     def flatten(name: str, x: Array) -> Array:
         x = np.ascontiguousarray(x) if is_flag(name) else NUMPY.cast(x)
         if sample_axes == 1:

@@ -10,9 +10,12 @@ from typing import Any
 import numpy as np
 
 from .._libraries import Library
-from .._types import Array, Shape
+from .._terms import is_flag
+from .._types import Array, Arrays, Shape
 
 FLAG_OPERATIONS = ("<", "<=", "==", "!=", "&", "|", "!")
+
+Signature = tuple[tuple[str, Any, Shape, Shape], ...]  # each array's name, dtype, shape and strides
 
 
 def _operator(operation: str, *, swap: bool = False) -> Callable[..., Any]:
@@ -141,6 +144,17 @@ class Symbolic(Library):
 
     def stack_last(self, fields: list[Array], shape: Shape) -> Array:
         return np.array(fields, object).reshape(shape)
+
+
+def signature_of(arrays: Arrays) -> Signature:
+    return tuple([(name, x.dtype, x.shape, x.strides) for name, x in arrays.items()])
+
+
+def views_of(signature: Signature, first_buffer: int) -> Arrays:
+    return {
+        name: View(buffer, dtype, shape, strides, is_flag=is_flag(name))
+        for buffer, (name, dtype, shape, strides) in enumerate(signature, first_buffer)
+    }
 
 
 def common_shape(expressions: Iterable[Expression]) -> Shape:

@@ -8,7 +8,7 @@ import threading
 from types import ModuleType
 
 from .._libraries import Library
-from .._terms import Terms
+from .._terms import Summands, Terms
 from .._types import Arrays, Axes
 from . import blocks, segments, standard, tiling
 
@@ -27,27 +27,32 @@ if hasattr(os, "register_at_fork"):
 
 
 @functools.cache
-def numba_engine(name: str) -> ModuleType | None:
-    """The module "fused" or "replay", if the `fast` extra is installed."""
+def fused_engine() -> ModuleType | None:
+    """The package `fused`, if the `fast` extra is installed."""
     with compiling:
         try:
             importlib.import_module("numba")
         except ImportError:
             return None
-        return importlib.import_module("." + name, __package__)
+        return importlib.import_module(".fused", __package__)
+
+
+def is_fused(elements: int, is_repeated: bool = False) -> bool:
+    """Whether a pass over so many elements is worth the fused engine, and has it."""
+    return (is_repeated or elements >= FUSED_FROM) and fused_engine() is not None
 
 
 def is_numba_loaded() -> bool:
-    return __package__ + ".replay" in sys.modules
+    return __package__ + ".fused" in sys.modules
 
 
-def add_up(library: Library, terms: Terms, operands: Arrays, axes: Axes) -> Arrays:
+def add_up(library: Library, terms: Summands, operands: Arrays, axes: Axes) -> Arrays:
     """The sum of each term over `axes`, which are kept. The operands are in memory order."""
     if operands["y_true"].size <= SMALL:
         return standard.add_up(library, terms, operands, axes)
 
     def add_up_piece(piece: Arrays) -> Arrays:
-        fused = piece["y_true"].size >= FUSED_FROM and numba_engine("fused")
+        fused = piece["y_true"].size >= FUSED_FROM and fused_engine()
         engine = fused if fused and fused.serves(piece) else blocks
         sums: Arrays = engine.add_up(terms, piece, axes)
         return sums
@@ -60,7 +65,7 @@ def add_up(library: Library, terms: Terms, operands: Arrays, axes: Axes) -> Arra
 def add_up_by_group(library: Library, terms: Terms, operands: Arrays, axes: Axes) -> Arrays:
     """As `segments.add_up`."""
     tiling.keep_temporaries_on_heap()
-    fused = operands["y_true"].size >= max(1, FUSED_FROM) and numba_engine("fused")
+    fused = operands["y_true"].size >= max(1, FUSED_FROM) and fused_engine()
     if fused and fused.serves(operands):
         sums: Arrays = fused.add_up_by_group(terms, operands)
         return sums

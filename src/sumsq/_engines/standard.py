@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from .._libraries import Library
-from .._terms import Factors, Terms
+from .._terms import Factors, Summands
 from .._types import Array, Arrays, Axes
 
 Lengths: TypeAlias = dict[int, int]  # of the axes to sum over
 
 
-def add_up(library: Library, terms: Terms, operands: Arrays, axes: Axes) -> Arrays:
+def add_up(library: Library, terms: Summands, operands: Arrays, axes: Axes) -> Arrays:
     """The sum of each term over `axes`, which are kept."""
 
     def factors(part: Arrays) -> Factors:

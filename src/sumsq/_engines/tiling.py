@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,10 @@ from .._shapes import collapsed
 from .._types import Array, Arrays, Axes, Shape
 from . import threads
 
+Empty = Callable[[int, Shape, Any], Iterable[Array]]  # so many arrays of a shape and dtype
+
 _ALL = slice(None)
+_WAITING = 32  # parts in memory, to be joined in order
 
 
 def strides_of(x: Array) -> Shape:
@@ -94,6 +98,15 @@ def _add(totals: Arrays, part: Arrays) -> None:
         total += part[name]
 
 
+def aligned_empty(count: int, shape: Shape, dtype: Any = float) -> list[Array]:
+    """Arrays that start at cache lines, in one piece that may be large enough for huge pages."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    stride = -(-size // 64) * 64
+    memory = np.empty(count * stride + 64, np.uint8)
+    start = -memory.ctypes.data % 64
+    return [memory[start + k * stride :][:size].view(dtype).reshape(shape) for k in range(count)]
+
+
 def by_tiles(
     compute: Callable[[Arrays], Arrays],
     arrays: Arrays,
@@ -101,7 +114,7 @@ def by_tiles(
     merged: Axes,
     join: Callable[[Arrays, Arrays], None] = _add,
     workers: int = 1,
-    empty: Callable[[Shape], Array] = np.empty,
+    empty: Empty = aligned_empty,
 ) -> Arrays:
     """`compute(arrays)`, a tile at a time. Along `merged` axes, `join` adds each part in order."""
     shape = arrays["y_true"].shape
@@ -111,26 +124,29 @@ def by_tiles(
         [slice(start, start + step) for start in range(0, n, step)]
         for n, step in zip(shape, tile, strict=True)
     ]
-    boxes = list(itertools.product(*cuts))
+    boxes, allocated = list(itertools.product(*cuts)), list[Arrays]()
 
     def visit(box: tuple[slice, ...]) -> Arrays:
-        return compute(_cut(arrays, box))
-
-    results: Arrays = {}
-    parts = map(visit, boxes) if workers == 1 else threads.map_jobs(visit, boxes, workers)
-    for box, part in zip(boxes, parts, strict=True):
-        if not results:  # in one piece, which is large enough for huge pages
-            trailing = next(iter(part.values())).shape[len(shape) :]
-            table = empty((len(part), *collapsed(shape, merged), *trailing))
-            results = dict(zip(part, table, strict=True))
-        targets = _cut(results, box)
+        """Store a part, or return it if it must be joined to an earlier one."""
+        part = compute(_cut(arrays, box))
         if any(box[axis].start for axis in merged):
-            join(targets, part)
-        else:
-            for name, target in targets.items():
-                target[...] = part[name]
-        part.clear()  # or zip would hold its arrays while the next tile is computed
-    return results
+            return part
+        if not allocated:  # of threads that race here, the first wins
+            x = next(iter(part.values()))
+            whole = empty(len(part), collapsed(shape, merged) + x.shape[len(shape) :], x.dtype)
+            allocated.append(dict(zip(part, whole, strict=True)))
+        for name, target in _cut(allocated[0], box).items():
+            target[...] = part[name]
+        return {}
+
+    wave = 1 if workers == 1 else _WAITING if any(cuts[a][1:] for a in merged) else len(boxes)
+    for start in range(0, len(boxes), wave):
+        due = boxes[start : start + wave]
+        for box, part in zip(due, threads.map_jobs(visit, due, workers), strict=True):
+            if part:
+                join(_cut(allocated[0], box), part)
+                part.clear()  # or it would be held while the next tile is computed
+    return allocated[0]
 
 
 def _cut(arrays: Arrays, box: tuple[slice, ...]) -> Arrays:

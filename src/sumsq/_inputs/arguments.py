@@ -7,10 +7,11 @@ import numpy as np
 
 from .._libraries import NUMPY, Library, library_of
 from .._shapes import shape_of, without
+from .._terms import LABELS
 from .._types import Array, Arrays, Axes, Axis, NanPolicy, Pooled, Shape
 from . import containers, pairing
 from .axes import Layout, pooled_axes, sample_axes
-from .gathering import LABELS, gather
+from .gathering import gather
 from .labels import factorize
 from .placing import place, place_baseline
 

@@ -11,11 +11,15 @@ from .._types import Axes, Axis, Pooled, Shape
 class Layout(NamedTuple):
     """The structure of a call, apart from its values. Axes are those of `y_true`."""
 
-    shapes: tuple[tuple[str, Shape], ...]  # each operand's, with as many axes as y_true
+    shapes: tuple[tuple[str, Shape], ...]  # each operand's, with the axes of y_true, which is first
     axes: Axes
     pooled: Axes
     omit_nan: bool
     num_groups: int | None
+
+    @property
+    def shape(self) -> Shape:
+        return self.shapes[0][1]
 
     @property
     def merged(self) -> Axes:

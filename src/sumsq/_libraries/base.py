@@ -1,5 +1,6 @@
 """The few things that the statistics need and the array API standard leaves to each library."""
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
@@ -22,6 +23,7 @@ class Library:
     xp: Any
     device: Any
     dtype: Any
+    rounds_to_float32: bool = False  # its results, which then have that range
 
     # Whether values may steer Python code. Elsewhere that would stall a device or break a trace.
     can_look: ClassVar[bool] = False
@@ -45,9 +47,11 @@ class Library:
         return self.xp.int64 if self.is_double else self.xp.int32
 
     @property
-    def smallest(self) -> float:
-        """The smallest mean square whose terms keep their digits in the working float."""
-        return 2.0**-970 if self.is_double else 2.0**-103
+    def limits(self) -> tuple[float, float]:
+        """The smallest mean square whose terms keep their digits, and the largest."""
+        if self.is_double and not self.rounds_to_float32:
+            return 2.0**-970, sys.float_info.max
+        return 2.0**-103, (2 - 2.0**-23) * 2.0**127
 
     @property
     def block(self) -> float:
@@ -88,9 +92,13 @@ class Library:
         """
         return self.run(function, *arrays, **static)
 
-    def host_views(self, arrays: Arrays) -> Arrays | None:
-        """The arrays as NumPy views, if nothing is lost by reading them that way."""
+    def host_views(self, arrays: Arrays, elements: int = 0) -> Arrays | None:
+        """The arrays as NumPy views, if that loses nothing and speeds a pass over `elements`."""
         return None
+
+    def from_views(self, results: Arrays) -> Arrays:
+        """New NumPy arrays that were computed from `host_views`, as arrays of this library."""
+        return {name: self.from_host(x) for name, x in results.items()}
 
     def gpu(self, arrays: Arrays) -> Gpu | None:
         """The means to run CUDA kernels on the arrays, if nothing is lost by that."""

@@ -9,19 +9,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .._engines import host
 from .._shapes import without
-from .._terms import Factors, product
-from .._types import Array, Arrays, Axes
+from .._terms import LABELS, Factors, product
+from .._types import Array, Arrays, Axes, Shape
 from .base import Library, Result
 from .numpy import NUMPY
 
 _WORTH_A_GUESS = 2**15  # elements
 _CHUNK = 2**20  # elements
+_WORTH_SHARING = 2**14  # elements of a result
 
 
 def current() -> "Jax":
     """JAX as it is now set up. It has no device: JAX itself puts results beside the operands."""
-    on_one_cpu = jax.default_backend() == "cpu" and jax.device_count() == 1
+    on_one_cpu = jax.device_count() == 1 and jax.default_backend() == "cpu"
     return (_OneCpu if on_one_cpu else Jax)(jnp, None, jax.dtypes.canonicalize_dtype(np.float64))
 
 
@@ -131,6 +133,29 @@ class _OneCpu(Jax):
     def block(self) -> float:
         return 8  # XLA vectorises across such reductions only if each is short enough to unroll
 
+    def host_views(self, arrays: Arrays, elements: int = 0) -> Arrays | None:
+        """Outside a trace, the fused engine is faster than XLA, and serves every shape."""
+        if any(isinstance(x, jax.core.Tracer) for x in arrays.values()):
+            return None
+        if not (elements and host.is_fused(elements)):
+            return None
+        views = {name: np.asarray(x) for name, x in arrays.items()}
+        for name, x in views.items():  # rounded as they would be in a trace
+            if name not in LABELS and not np.can_cast(x.dtype, self.host_dtype):
+                with np.errstate(all="ignore"):
+                    views[name] = x.astype(self.host_dtype)
+        return views
+
+    def from_views(self, results: Arrays) -> Arrays:
+        arrays, dtype = list(results.values()), self.host_dtype
+        with np.errstate(all="ignore"), jax.transfer_guard_host_to_device("allow"):
+            if max(x.size for x in arrays) >= _WORTH_SHARING:
+                moved = jax.device_put([np.asarray(x, dtype) for x in arrays])
+            else:  # each array that is put costs 13 µs, and each that a call returns, 1
+                joined = np.concatenate(arrays, axis=None, dtype=dtype)
+                moved = _taken_apart(joined, tuple([x.shape for x in arrays]))
+        return dict(zip(results, moved, strict=True))
+
     def sum_at_once(self, arrays: Arrays, axes: Axes) -> Arrays | None:
         if any(math.prod(without(x.shape, axes)) > 1 for x in arrays.values()):
             return None  # into many outputs, XLA's own sum is slow
@@ -208,6 +233,12 @@ def _jitted(function: Callable[..., Any], static: tuple[str, ...]) -> Any:
         return bound(*arrays)
 
     return jax.jit(traced, static_argnums=0, static_argnames=static)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _taken_apart(joined: Array, shapes: tuple[Shape, ...]) -> list[Array]:
+    parts = jax.lax.split(joined, list(map(math.prod, shapes)))
+    return list(map(jnp.reshape, parts, shapes))
 
 
 _divide = jax.custom_jvp(lambda numerator, denominator: numerator / denominator)

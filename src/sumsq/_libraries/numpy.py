@@ -21,8 +21,11 @@ class NumPy(Library):
     def chunk(self) -> float:
         return 2**15
 
-    def host_views(self, arrays: Arrays) -> Arrays:
+    def host_views(self, arrays: Arrays, elements: int = 0) -> Arrays:
         return arrays
+
+    def from_views(self, results: Arrays) -> Arrays:
+        return results
 
     def from_host(self, x: Array) -> Array:
         return x

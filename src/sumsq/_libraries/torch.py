@@ -10,7 +10,9 @@ from typing import Any
 import array_api_compat.torch
 import numpy as np
 import torch
+from torch.autograd import forward_ad
 
+from .._terms import LABELS
 from .._types import Array, Arrays, Axes, Shape
 from .base import Library, Result
 from .gpu import Gpu
@@ -47,16 +49,23 @@ class Torch(Library):
         if (views := self.host_views({str(k): x for k, x in enumerate(arrays)})) is None:
             return function(self, *arrays, **static)
         found = NUMPY.run(function, *views.values(), **static)
-        is_one = not isinstance(found, dict)
-        return self.from_host(found) if is_one else {k: self.from_host(x) for k, x in found.items()}
+        return self.from_views(found) if isinstance(found, dict) else self.from_host(found)
 
-    def host_views(self, arrays: Arrays) -> Arrays | None:
+    def host_views(self, arrays: Arrays, elements: int = 0) -> Arrays | None:
         if self is not _CPU or _is_being_traced():
             return None
-        tensors = {name: x for name, x in arrays.items() if isinstance(x, torch.Tensor)}
-        if not all(map(_is_plain, tensors.values())):
-            return None
-        return arrays | {name: _numpy_view(x) for name, x in tensors.items()}
+        views = dict(arrays)
+        for name, x in arrays.items():
+            if isinstance(x, torch.Tensor):
+                if not _is_plain(x):
+                    return None
+                views[name] = _numpy_view(x)
+        return views
+
+    def from_views(self, results: Arrays) -> Arrays:
+        return dict(
+            zip(results, map(torch.from_numpy, map(np.asarray, results.values())), strict=True)
+        )
 
     def gpu(self, arrays: Arrays) -> Gpu | None:
         if self.device.type != "cuda" or _is_being_traced() or torch.version.hip:
@@ -106,9 +115,9 @@ class Torch(Library):
             return super().read_host(arguments)
         # The compiler cannot follow NumPy's dtypes.
         return {
-            name: torch.as_tensor(
-                data, dtype=None if name in ("groups", "clusters") else self.dtype
-            ).to(self.device)
+            name: torch.as_tensor(data, dtype=None if name in LABELS else self.dtype).to(
+                self.device
+            )
             for name, data in arguments.items()
         }
 
@@ -129,6 +138,10 @@ class Torch(Library):
 
     def is_real(self, x: Array) -> bool:
         return not (x.is_complex() or x.is_quantized or x.is_nested) and x.layout == torch.strided
+
+    def surely(self, condition: Array) -> bool:
+        is_free = self is _CPU and not _is_being_traced() and type(condition) is torch.Tensor
+        return is_free and bool(condition.all())
 
     def constant(self, x: Array) -> Array:
         return x.detach()
@@ -202,8 +215,9 @@ def _is_being_traced() -> bool:
 def _is_plain(x: Array) -> bool:
     return (
         type(x) in (torch.Tensor, torch.nn.Parameter)
+        and torch._C._has_storage(x)  # which a batch of gradients lacks
         and not (x.requires_grad and torch.is_grad_enabled())
-        and torch.autograd.forward_ad.unpack_dual(x).tangent is None
+        and (forward_ad._current_level < 0 or forward_ad.unpack_dual(x).tangent is None)
     )
 
 
@@ -213,3 +227,9 @@ def _numpy_view(x: Array) -> Array:
     if x.is_floating_point() and x.itemsize == 1:
         x = x.float()  # NumPy has no float8
     return x.numpy(force=True)
+
+
+def from_numpy(x: Array) -> Array:
+    if x.dtype == BFLOAT16:
+        return torch.from_numpy(x.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(x)

@@ -17,16 +17,23 @@ class Basis(NamedTuple):
     is_kept: Array  # for each column
 
 
-def noise_of(library: Library, varying: Array, level: Array, is_coarse: bool = False) -> Array:
-    """How far rounding may have moved columns, given their deviations and the size of their means.
+class Rounding(NamedTuple):
+    """Storing a value costs an ulp of it; the factorisation, some more of its deviation."""
 
-    Storing a value costs an ulp of it; the factorisation, some more of its deviation.
-    """
-    xp = library.xp
-    eps, growth = (2.0**-52, 256) if library.is_double else (2.0**-23, 16)
-    stored = 2.0**-23 if is_coarse and library.is_double else 2 * eps
-    spread = xp.sqrt(xp.sum(varying * varying, axis=0))
-    return max(eps * growth, stored) * spread + stored * abs(level)
+    of_value: float
+    of_deviation: float
+
+    @classmethod
+    def of(cls, library: Library, is_coarse: bool = False) -> "Rounding":
+        """`is_coarse` says that the columns were stored in 32 bits or fewer."""
+        if not library.is_double:
+            return cls(2.0**-22, 2.0**-19)
+        return cls(2.0**-23, 2.0**-23) if is_coarse else cls(2.0**-51, 2.0**-44)
+
+    def noise(self, library: Library, varying: Array, level: Array) -> Array:
+        """How far it may have moved columns, given their deviations and the size of their means."""
+        spread = library.xp.sqrt(library.xp.sum(varying * varying, axis=0))
+        return self.of_deviation * spread + self.of_value * abs(level)
 
 
 def basis_of(library: Library, columns: Array, noise: Array) -> Basis:

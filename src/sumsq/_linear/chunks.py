@@ -1,34 +1,40 @@
 """Least squares on Dask arrays: a factor for each chunk of rows, and a tree of merges above."""
 
-import dask
+import functools
+
 import numpy as np
 
-from .._inputs.gathering import gather, move_to
+from .._engines.graph import Tasks
+from .._inputs.gathering import move_to
 from .._libraries import library_of
-from .._libraries.dask import from_delayed
-from .._routes.chunks import as_dask, fold_chunks
-from .._types import Arrays
+from .._routes.chunks import as_dask, read_chunks
+from .._shapes import shape_of
+from .._types import Array, Arrays, Shape
 from . import factor
 from .factor import Factor
-from .ols import factor_of, masked_rows
+from .ols import by_whole_rows, factor_of
 from .solve import Model, solve
 
 
 def solve_chunks(samples: Arrays, model: Model) -> Arrays:
-    found = fold_chunks(as_dask(samples), (0,), _factor_of_chunk, _merge)
-    nothing = _factor_of_chunk({name: np.zeros((0, samples[name].shape[1])) for name in "xy"})
-    solution: Arrays = from_delayed(dask.delayed(_solve)(found, model), _solve(nothing, model))
+    arrays = as_dask(samples)
+    task = functools.partial(_factor_of_chunk, {name: shape_of(x) for name, x in arrays.items()})
+    found = Tasks.for_blocks(task, list(arrays.values()), (0,)).merged(_merge, (0,))
+    like = _solution_like(samples["x"].shape[1], samples["y"].shape[1], model)
+    solution: Arrays = found.then(functools.partial(_solve, model)).as_arrays(like)
     return solution
 
 
-def _factor_of_chunk(given: Arrays) -> Factor:
+@functools.lru_cache(16)
+def _solution_like(predictors: int, targets: int, model: Model) -> Arrays:
+    shapes: dict[str, Shape] = {"x": (0, predictors), "y": (0, targets)}
+    return _solve(model, _factor_of_chunk(shapes, *map(np.zeros, shapes.values())))
+
+
+def _factor_of_chunk(shapes: dict[str, Shape], *chunks: Array) -> Factor:
     """With a row for each column of [1 x], however few the samples."""
-    if len({len(x) for x in given.values()}) > 1:
-        raise ValueError("the arguments' chunks differ in length: filter all in the same way")
-    library, samples = gather(given)
-    for name, x in given.items():
-        samples |= {f"{key}_chunk": mask for key, mask in masked_rows(name, x).items()}
-    found = library.run(factor_of, move_to(library, samples))
+    library, samples = read_chunks(dict(zip(shapes, chunks, strict=True)), shapes)
+    found = library.run(factor_of, move_to(library, by_whole_rows(samples)))
     height, width = found.rows.shape
     zeros = library.full((1 + samples["x"].shape[1] - height, width), 0.0)
     return found._replace(rows=library.xp.concat([found.rows, zeros]))
@@ -39,5 +45,5 @@ def _merge(parts: list[Factor]) -> Factor:
     return library.run(factor.merge, library.stack_fields(parts))
 
 
-def _solve(found: Factor, model: Model) -> Arrays:
+def _solve(model: Model, found: Factor) -> Arrays:
     return library_of(found.rows).run(solve, found, model=model)

@@ -12,12 +12,13 @@ from .._libraries import NUMPY
 from .._libraries.numpy import BFLOAT16
 from .._types import Array, Arrays
 from . import factor
-from .basis import noise_of
+from .basis import Rounding
 from .factor import Factor
 from .solve import Model, design_of
 
 _MAX_INFLATION = 300.0  # of a column's variance by the others, and so of the rounding errors
 _BLOCK = 2**15  # elements
+_ROUNDING = Rounding.of(NUMPY)
 
 
 class Guess(NamedTuple):
@@ -43,7 +44,7 @@ def tall_factor(samples: Arrays) -> Factor | None:
 
 
 def _guess(probe: Factor) -> Guess:
-    scale, _, (vectors, inverse, is_kept), _ = design_of(NUMPY, probe, Model(intercept=True))
+    scale, _, (vectors, inverse, is_kept), _ = design_of(NUMPY, probe, Model(True, _ROUNDING))
     width, rank = len(scale), is_kept.sum()
     identity, inverse = np.eye(width), inverse[:, :rank] / scale[:, None]
     triangle, effects = np.hsplit(vectors[:, :rank].T @ probe.rows, [width])
@@ -98,7 +99,7 @@ def _checked(
     if guess.is_dropped.any():
         # A trace of noise, too little to keep a column, makes the products positive definite.
         norms = np.sqrt(abs(np.einsum("ij,ij->j", guess.back, products @ guess.back)))
-        noise = noise_of(NUMPY, norms[None], guess.pivots[: len(norms)]) @ abs(guess.forward)
+        noise = _ROUNDING.noise(NUMPY, norms[None], guess.pivots[: len(norms)]) @ abs(guess.forward)
         products = products + np.diag(guess.is_dropped * (noise / 16) ** 2)
     lengths = np.sqrt(np.diag(products))
     is_zero = (lengths == 0) & guess.is_dropped

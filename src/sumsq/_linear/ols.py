@@ -1,18 +1,20 @@
 """`ols`: checks its arguments, and picks the way to the factor."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
 
 from .._inputs import containers, pairing
-from .._inputs.gathering import gather, move_to
+from .._inputs.gathering import gather, run_on
 from .._inputs.placing import role_of
 from .._libraries import NUMPY, Library, library_of
 from .._shapes import UNKNOWN, shape_of
 from .._static import marks, static_labels
 from .._types import Arrays
 from . import factor, gram
+from .basis import Rounding
 from .factor import Factor
 from .fit import Fit
 from .solve import Model, solve, solve_smoothly
@@ -41,16 +43,14 @@ def ols(x: Any, y: Any, *, intercept: bool = True, weights: Any = None, where: A
     library, arrays = gather(given)
     samples = _as_columns(given, arrays)
     is_coarse = library_of(arrays["x"]).is_coarse(arrays["x"])
-    model = Model(bool(intercept), is_coarse)
+    model = Model(bool(intercept), Rounding.of(library, is_coarse))
     if library.is_lazy:
         from .chunks import solve_chunks
 
         solution = solve_chunks(samples, model)
-    elif (views := library.host_views(samples)) is not None:
-        solved = NUMPY.run(_plainly, views, model=model)
-        solution = {name: library.from_host(x) for name, x in solved.items()}
     else:
-        solution = library.run(_solve, move_to(library, samples), model=model)
+        elements = math.prod(samples["x"].shape)
+        solution = run_on(library, _solve, samples, elements, model=model)
     predictors = containers.column_labels(x) or containers.own_name(x)
     labels = static_labels({"predictors": predictors, "columns": containers.column_labels(y)})
     return Fit(solution, marks(model.intercept), marks(arrays["y"].ndim == 1), labels)
@@ -69,18 +69,18 @@ def _as_columns(given: Arrays, arrays: Arrays) -> Arrays:
                 f"x has shape {shape_of(arrays['x'])} and {name} {shape}: both need a row for each "
                 "sample" + " (call compute_chunk_sizes())" * (UNKNOWN in shape + size)
             )
-        samples[role_of(name, x)] = x if len(shape) == 2 else x[:, None]
-        samples |= masked_rows(name, given[name])
-    return samples
+        samples[role_of(name, x)] = x
+        if (mask := containers.mask_of(given[name])) is not None:
+            samples["masked_" + name] = mask
+    return by_whole_rows({name: x if x.ndim == 2 else x[:, None] for name, x in samples.items()})
 
 
-def masked_rows(name: str, data: Any) -> Arrays:
-    if (mask := containers.mask_of(data)) is None:
-        return {}
-    mask = mask if mask.ndim == 2 else mask[:, None]
-    if name == "y" and (mask != mask[:, :1]).any():
+def by_whole_rows(samples: Arrays) -> Arrays:
+    """A masked value leaves out its sample."""
+    masks = {name: x for name, x in samples.items() if name.startswith("masked_")}
+    if any(name.endswith("_y") and (x != x[:, :1]).any() for name, x in masks.items()):
         raise ValueError("the targets in y are masked at different samples: fit each by itself")
-    return {"masked_" + name: mask.any(1, keepdims=True)}
+    return samples | {name: x.any(1, keepdims=True) for name, x in masks.items()}
 
 
 def factor_of(library: Library, samples: Arrays) -> Factor:

@@ -7,13 +7,13 @@ from .._libraries import Library
 from .._statistics import in_range, root
 from .._types import Array, Arrays
 from . import factor as factors
-from .basis import Basis, basis_of, noise_of, without_span
+from .basis import Basis, Rounding, basis_of, without_span
 from .factor import Factor
 
 
 class Model(NamedTuple):
     intercept: bool
-    is_coarse: bool = False  # whether x was rounded to 32 bits or fewer
+    rounding: Rounding  # of x
 
 
 class Design(NamedTuple):
@@ -58,14 +58,12 @@ def design_of(library: Library, factor: Factor, model: Model) -> Design:
     own = slice(1 - intercept, 1 - intercept + columns.shape[1])
     scale = xp.max(abs(columns), axis=0)
     scale = library.where(scale != 0, scale, 1.0)
-    noise = noise_of(
-        library, factor.rows[:, own] / scale, factor.pivots[own] / scale, model.is_coarse
-    )
+    noise = model.rounding.noise(library, factor.rows[:, own] / scale, factor.pivots[own] / scale)
     basis = basis_of(library, columns / scale, noise)
     if intercept:
         return Design(scale, noise, basis, basis.is_kept[0] | True)
     rest, coef = without_span(basis.vectors, basis.inverse, factor.rows[:, 0])
-    bound = abs(coef) @ noise + noise_of(library, factor.rows[:, :1], factor.pivots[:1])[0]
+    bound = abs(coef) @ noise + Rounding.of(library).of_deviation
     return Design(scale, noise, basis, xp.sqrt(rest @ rest) <= bound)
 
 

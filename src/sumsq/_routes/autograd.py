@@ -3,20 +3,24 @@
 Autograd alone would keep several float64 copies of the data, and walk each back.
 """
 
-import math
+import itertools
 from typing import Any
 
+import numpy as np
 import torch
 
 from .._centring import Averages
+from .._engines import host, tiling
+from .._influences import Gradient, centre_for_shares
 from .._inputs.arguments import Call
 from .._inputs.axes import Layout
 from .._inputs.gathering import move_to
 from .._inputs.placing import line_up
-from .._libraries import Library
+from .._libraries import NUMPY, Library
+from .._libraries.torch import from_numpy
 from .._reports import Report
 from .._shapes import collapsed
-from .._terms import SERIES, keep_and_weight, series
+from .._terms import SERIES
 from .._types import Array, Arrays
 from .summarize import summarize
 
@@ -30,21 +34,20 @@ def summarize_with_gradient(call: Call, report: Report) -> Arrays:
         unpooled = Call(library, samples, layout._replace(pooled=()))
         found = summarize(unpooled, Report(report.terms, _flatten))
     arrays = line_up(library, move_to(library, operands), layout)
-    shape = collapsed(arrays["y_true"].shape, layout.axes)
-    found = {name: x.reshape(shape) for name, x in found.items()}
-    baseline = library.cast(arrays.pop("baseline")) if "baseline" in arrays else None
+    baseline = library.full((), 0.0) if "forecast" in arrays else None
+    if "baseline" in arrays:
+        baseline = library.drop_axes(library.cast(arrays.pop("baseline")), layout.axes)
 
-    names = [name for name in report.terms if name not in ("count", "weight")]
-    inputs = arrays | {name: x for name, x in found.items() if name not in names}
-    known = {name: found[name] for name in names}
+    known = {name: found.pop(name) for name in report.terms if name not in ("count", "weight")}
+    inputs = arrays | found
     values = _Attach.apply(library, layout, list(inputs), known, *inputs.values())
-    pivots = {s: found["pivot_" + s] for s in SERIES if s in names}
+    pivots = {s: found["pivot_" + s] for s in SERIES if s in known}
     averages = Averages(
-        found["count"], found["weight"], pivots, dict(zip(names, values, strict=True))
+        found["count"], found["weight"], pivots, dict(zip(known, values, strict=True))
     )
-    baseline = library.full((), 0.0) if "forecast" in arrays else baseline
-    results = report.of(library, averages, baseline, layout.pooled)
-    return {name: library.drop_axes(x, layout.merged) for name, x in results.items()}
+    pooled = tuple([axis - 1 for axis in layout.samples_first().pooled])
+    results = report.of(library, averages, baseline, pooled)
+    return {name: library.drop_axes(x, pooled) if pooled else x for name, x in results.items()}
 
 
 def _flatten(library: Library, averages: Averages, baseline: Array) -> Arrays:
@@ -65,58 +68,63 @@ class _Attach(torch.autograd.Function):  # type: ignore[misc]
         known: Arrays,
         *inputs: Array,
     ) -> tuple[Array, ...]:
-        values = tuple([x.clone() for x in known.values()])
         context.static = (library, layout, roles, list(known))
-        context.save_for_backward(*[x.clone() if x.is_inference() else x for x in inputs], *values)
+        inputs = tuple([x.clone() if x.is_inference() else x for x in inputs])
+        context.save_for_backward(*inputs, *known.values())
         context.set_materialize_grads(False)
-        return values
+        return tuple(known.values())
 
     @staticmethod
     def backward(context: Any, *slopes: Array) -> tuple[Array, ...]:
         library, layout, roles, names = context.static
         saved = dict(zip(roles + names, context.saved_tensors, strict=True))
-        wanted = [r for r, needs in zip(roles, context.needs_input_grad[4:], strict=True) if needs]
-        by_term = {name: x for name, x in zip(names, slopes, strict=True) if x is not None}
-
-        y = saved["y_true"]
-        axis = max(layout.axes, key=y.shape.__getitem__)
-        step = max(8, int(library.chunk) // 2 * y.shape[axis] // y.numel())
-        parts: dict[str, list[Array]] = {role: [] for role in wanted}
-        for part in range(math.ceil(y.shape[axis] / step)):
-            index = (*[slice(None)] * axis, slice(part * step, (part + 1) * step))
-            chunk = {name: x[index] if x.shape[axis] > 1 else x for name, x in saved.items()}
-            for role, x in _gradients(library, chunk, by_term, wanted, layout.omit_nan).items():
-                parts[role].append(x.to(saved[role].dtype).expand(chunk[role].shape))
-        gradients = {role: torch.cat(x, axis) if x[1:] else x[0] for role, x in parts.items()}
+        saved |= {"by_" + name: x for name, x in zip(names, slopes, strict=True) if x is not None}
+        gradients = {}
+        for role in itertools.compress(roles, context.needs_input_grad[4:]):
+            found = _fused(library, saved, role, layout)
+            gradients[role] = _by_chunks(library, saved, role, layout) if found is None else found
         return (None,) * 4 + tuple(map(gradients.get, roles))
 
 
-def _gradients(
-    library: Library, chunk: Arrays, by_term: Arrays, wanted: list[str], omit_nan: bool
-) -> Arrays:
-    """A mean moves by a sample's weight, and a mean product by that times its other factor."""
-    sample = library.cast_operands(chunk)
-    keep, weight = keep_and_weight(sample, library.where, omit_nan)
-    total = library.where(sample["weight"] != 0, sample["weight"], 1.0)
-    if keep is None:
-        by_term = {name: slope / total for name, slope in by_term.items()}
-    else:
-        weight = weight / total
-        for name in sample.keys() & {"y_true", "y_pred", "forecast"}:
-            sample[name] = library.where(keep, sample[name], 0.0)
+def _operands(library: Library, saved: Arrays, role: str, layout: Layout) -> Arrays:
+    """The samples, and the centre that `Gradient` needs."""
+    centre = centre_for_shares(library, saved["weight"])
+    centre["output_slope_1"] = library.full(saved["weight"].shape, 0.0)
+    for term in [name[3:] for name in saved if name.startswith("by_")]:
+        for own, other in ((term[0], term[1:] or "1"), (term[1:], term[0])):
+            if sign := _SIGNS[role].get(own):
+                key, slope = "output_slope_" + other, sign * saved["by_" + term]
+                centre[key] = centre[key] + slope if key in centre else slope
+    for s in SERIES:
+        if "output_slope_" + s in centre:
+            centre |= {"pivot_" + s: saved["pivot_" + s], "output_mean_" + s: saved[s]}
+    shape = collapsed(layout.shape, layout.axes)
+    samples = {name: saved[name] for name, _ in layout.shapes if name in saved}
+    return samples | {name: x.reshape(shape) for name, x in centre.items()}
 
-    def factor(s: str) -> Array:
-        (value,) = series(sample, ["rr" if s == "r" else s]).values()
-        return value if s == "r" else value - sample["pivot_" + s] - sample[s]
 
-    gradients = {}
-    for role in wanted:
-        by_factor: Arrays = {}  # "" stands for 1
-        for name, slope in by_term.items():
-            for own, other in ((name[0], name[1:]), (name[1:], name[0])):
-                if sign := _SIGNS[role].get(own):
-                    by_factor[other] = by_factor.get(other, 0) + sign * slope
-        terms = [slope * factor(s) if s else slope for s, slope in by_factor.items()]
-        rate = sum(terms[1:], terms[0]) if terms else torch.zeros_like(total)
-        gradients[role] = rate if keep is None else library.where(keep, weight * rate, 0.0)
-    return gradients
+@np.errstate(all="ignore")
+def _fused(library: Library, saved: Arrays, role: str, layout: Layout) -> Array:
+    """In one pass that nothing differentiates, where the fused engine serves."""
+    views = library.host_views(saved)
+    if views is None or saved[role].itemsize == 1 or not (fused := host.fused_engine()):
+        return None
+    gradient = np.empty_like(views[role])
+    arrays = _operands(NUMPY, views, role, layout) | {"gradient": gradient}
+    arrays, ordered, _ = tiling.in_memory_order(arrays, layout)
+    if not fused.serves(arrays):
+        return None
+    fused.add_up(Gradient(layout.omit_nan), arrays, ordered.axes)
+    return from_numpy(gradient)
+
+
+def _by_chunks(library: Library, saved: Arrays, role: str, layout: Layout) -> Array:
+    operands, like = _operands(library, saved, role, layout), saved[role]
+    axis = max(layout.axes, key=like.shape.__getitem__)
+    step, parts = max(8, int(library.chunk) // 2 * like.shape[axis] // like.numel()), []
+    for start in range(0, like.shape[axis], step):
+        index = (*[slice(None)] * axis, slice(start, start + step))
+        chunk = {name: x[index] if x.shape[axis] > 1 else x for name, x in operands.items()}
+        gradient = Gradient(layout.omit_nan).of(library.cast_operands(chunk), library.where)
+        parts.append(gradient.to(like.dtype).expand(chunk[role].shape))
+    return torch.cat(parts, axis) if parts[1:] else parts[0]

@@ -8,55 +8,32 @@ import dask.array
 import numpy as np
 
 from .. import _state
+from .._engines.graph import Tasks
 from .._inputs import containers
 from .._inputs.arguments import Call
 from .._inputs.axes import Layout
 from .._inputs.gathering import gather
 from .._libraries import Library, library_of
-from .._libraries.dask import as_delayed
 from .._reports import Report, from_state
 from .._shapes import UNKNOWN, shape_of, without
 from .._types import Array, Arrays, Axes, Shape
 from .summarize import summarize
 
-_FAN_IN = 16  # states that one task merges
-
 
 def summarize_chunks(call: Call, report: Report) -> Arrays:
     library, operands, layout = call[:3]
     arrays = lined_up(operands, layout)
-    if layout.num_groups is None and all(
-        x.numblocks[a] == 1 for x in arrays.values() for a in layout.merged
-    ):
-        # Nothing is left to merge, so no state is needed.
-        options = {"names": tuple(arrays), "layout": layout, "report": report}
-        ndim = arrays["y_true"].ndim
-        found = library.by_outputs(
-            _report_on_chunk, ndim, layout.merged, *arrays.values(), **options
-        )
-        return found if isinstance(found, dict) else {"packed": found}
+    if found := without_merging(functools.partial(summarize, report=report), arrays, layout):
+        return found
 
     baseline = arrays.pop("baseline", None)
-    outputs = without(tuple(range(arrays["y_true"].ndim)), layout.axes)
-    groups = {} if layout.num_groups is None else {"groups": layout.num_groups}
-    fields = dict(zip(("part", "term"), _state.SHAPE, strict=True))
-    index = (*map(str, layout.axes), *groups, *map(str, outputs), *fields)
-    meta = dask.array.utils.meta_from_array(arrays["y_true"], len(index), float)
-    states = dask.array.blockwise(
-        functools.partial(
-            _state_of_chunk, tuple(arrays), layout, Report(report.terms, _state.pack)
-        ),
-        index,
-        *[item for x in arrays.values() for item in (x, tuple(map(str, range(x.ndim))))],
-        new_axes=groups | fields,
-        adjust_chunks=dict.fromkeys(map(str, layout.axes), 1),
-        token="sumsq-moments",
-        meta=meta,
-    )
-    samples = tuple(range(len(layout.axes)))
-    packed = dask.array.reduction(
-        states, _merge, _merge, samples, dtype=float, split_every=_FAN_IN, name="sumsq", meta=meta
-    )
+    every = tuple(range(len(layout.shape)))
+    outputs = without(every, layout.axes)
+    groups = () if layout.num_groups is None else (layout.num_groups,)
+    state = functools.partial(_state_of, Report(report.terms, _state.pack))
+    states = for_chunks(state, arrays, layout._replace(pooled=()), every)
+    like = np.zeros((*groups, *[1] * len(outputs), *_state.SHAPE))
+    packed = states.merged(_merge, layout.axes).as_arrays(like, len(groups))
     if report.derive is _state.pack:
         return {"packed": packed}
 
@@ -73,33 +50,64 @@ def summarize_chunks(call: Call, report: Report) -> Arrays:
     return from_state(library, packed, *constant, pooled=pooled, report=report)
 
 
+def _state_of(report: Report, call: Call) -> Array:
+    return summarize(call, report)["packed"]
+
+
+def _merge(states: list[Array]) -> Array:
+    library = library_of(states[0])
+    return library.run(_state.reduce, library.xp.stack(states), axes=(0,))
+
+
+def without_merging(
+    function: Callable[[Call], Arrays], arrays: Arrays, layout: Layout
+) -> Arrays | None:
+    """`function` of each chunk, if each has all the samples of its results."""
+    if any(x.numblocks[axis] > 1 for x in arrays.values() for axis in layout.merged):
+        return None
+    kept = without(tuple(range(len(layout.shape))), layout.merged)
+    one = [np.zeros((1,) * x.ndim, x.dtype) for x in arrays.values()]
+    like = _call_on_chunk(function, tuple(arrays), layout, *one)
+    tasks = for_chunks(function, arrays, layout, kept)
+    found: Arrays = tasks.as_arrays(like, leading=int(layout.num_groups is not None))
+    return found
+
+
+def for_chunks(
+    function: Callable[..., Any], arrays: Arrays, layout: Layout, axes: Axes, *shared: Array
+) -> Tasks:
+    """`function(call, *shared)` for chunks that are cut along `axes`."""
+    task = functools.partial(_call_on_chunk, function, tuple(arrays), layout)
+    return Tasks.for_blocks(task, list(arrays.values()), axes, shared)
+
+
+def _call_on_chunk(
+    function: Callable[..., Any], names: tuple[str, ...], layout: Layout, *arrays: Array
+) -> Any:
+    library, operands = read_chunks(dict(zip(names, arrays, strict=False)), dict(layout.shapes))
+    shapes = tuple([(name, tuple(x.shape)) for name, x in operands.items()])
+    return function(Call(library, operands, layout._replace(shapes=shapes)), *arrays[len(names) :])
+
+
+def read_chunks(chunks: Arrays, shapes: dict[str, Shape]) -> tuple[Library, Arrays]:
+    """Inside a task: the operands, masks among them. `shapes` are those of the whole arrays."""
+    masks, (first, lead) = {}, next(iter(chunks.items()))
+    for name, x in chunks.items():
+        lengths = zip(shapes[name], x.shape, lead.shape, strict=True)
+        if any(whole == UNKNOWN and own != other for whole, own, other in lengths):
+            raise ValueError(
+                f"a chunk of {first} has shape {lead.shape} and that of {name} {x.shape}: filter "
+                "both in the same way, or call compute_chunk_sizes() on them"
+            )
+        if (mask := containers.mask_of(x)) is not None:
+            masks["masked_chunk_of_" + name] = mask
+    return gather(chunks | masks)
+
+
 def lined_up(operands: Arrays, layout: Layout) -> Arrays:
     """Dask arrays with the axes of y_true."""
     shapes = dict(layout.shapes)
     return as_dask({name: _placed(x, shapes[name]) for name, x in operands.items()})
-
-
-def fold_chunks(
-    arrays: Arrays, axes: Axes, of_chunk: Callable[..., Any], merge: Callable[..., Any], *small: Any
-) -> Any:
-    """`of_chunk(chunks, *small)` of chunks with all their outputs, merged in a delayed tree."""
-    indexed = []
-    for name, x in arrays.items():
-        others = without(tuple(range(x.ndim)), axes)
-        if any(x.numblocks[axis] > 1 for axis in others):
-            known = [axis for axis in axes if shape_of(x)[axis] != UNKNOWN]
-            x = x.rechunk(dict.fromkeys(known, "auto") | dict.fromkeys(others, -1))
-        indexed += [x, [f"{axis}" if axis in axes else f"{name} {axis}" for axis in range(x.ndim)]]
-    _, aligned = dask.array.core.unify_chunks(*indexed, warn=False)
-    blocks = np.broadcast_arrays(*[x.to_delayed(optimize_graph=False) for x in aligned])
-    task, shared = dask.delayed(of_chunk), as_delayed(small)
-    parts = [
-        task(dict(zip(arrays, chunks, strict=True)), *shared)
-        for chunks in zip(*[x.flat for x in blocks], strict=True)
-    ]
-    while len(parts) > 1:
-        parts = [dask.delayed(merge)(parts[k : k + _FAN_IN]) for k in range(0, len(parts), _FAN_IN)]
-    return parts[0]
 
 
 def _placed(x: Array, shape: Shape) -> Array:
@@ -126,40 +134,3 @@ def as_dask(arrays: Arrays) -> Arrays:
         )
         for name, x in arrays.items()
     }
-
-
-def _report_on_chunk(
-    library: Library, *chunks: Array, names: tuple[str, ...], layout: Layout, report: Report
-) -> Any:
-    results = summarize(call_on(dict(zip(names, chunks, strict=True)), layout), report)
-    return results.get("packed", results)
-
-
-def _state_of_chunk(
-    names: tuple[str, ...], layout: Layout, report: Report, *chunks: Array
-) -> Array:
-    call = call_on(dict(zip(names, chunks, strict=True)), layout._replace(pooled=()))
-    return summarize(call, report)["packed"][(None,) * len(layout.axes)]
-
-
-def call_on(chunks: Arrays, layout: Layout) -> Call:
-    given = dict(chunks)
-    shape, expected = given["y_true"].shape, dict(layout.shapes)
-    for name, x in chunks.items():
-        if any(
-            n == UNKNOWN and a != b for n, a, b in zip(expected[name], x.shape, shape, strict=True)
-        ):
-            raise ValueError(
-                f"a chunk of y_true has shape {shape} and that of {name} {x.shape}: filter both in "
-                "the same way, or call compute_chunk_sizes() on them"
-            )
-        if (mask := containers.mask_of(x)) is not None:
-            given["masked_chunk_of_" + name] = mask
-    library, operands = gather(given)
-    shapes = tuple([(name, tuple(x.shape)) for name, x in operands.items()])
-    return Call(library, operands, layout._replace(shapes=shapes))
-
-
-def _merge(states: Array, axis: Axes, keepdims: bool, **_: Any) -> Array:
-    merged = library_of(states).run(_state.reduce, states, axes=axis)
-    return merged[(None,) * len(axis)] if keepdims else merged

@@ -12,12 +12,12 @@ def merge_states(library: Library, a: Array, b: Array) -> Array:
     pair = {"a": a, "b": b}
     views = library.host_views(pair)
     if views is not None:
-        if views["a"].size and host.is_numba_loaded() and (replay := host.numba_engine("replay")):
+        if views["a"].size and host.is_numba_loaded() and (fused := host.fused_engine()):
             rows = {
                 name: x.astype(float, copy=False).reshape(-1, *_state.SHAPE)
                 for name, x in views.items()
             }
-            merged = replay.run(_merge_rows, rows, ())["packed"].reshape(a.shape)
+            merged = fused.replay.run(_merge_rows, rows, ())["packed"].reshape(a.shape)
         else:
             merged = NUMPY.run(_state.merge, *views.values())
         return library.from_host(merged)

@@ -7,15 +7,12 @@ from typing import Any, NamedTuple
 
 from ..._libraries import Gpu
 from ..._shapes import without
-from ..._terms import is_flag
 from ..._types import Arrays, Axes, Shape
-from ..expression import View, common_shape, result_fields
+from ..expression import Signature, View, common_shape, result_fields, views_of
 from . import kernel
 from .tracer import FIRST_INPUT, SUMS, Tracer
 
 _THREADS_PER_BLOCK = 256
-
-Signature = tuple[tuple[str, str, Shape, Shape], ...]  # each input's name, dtype, shape and strides
 
 
 class Program(NamedTuple):
@@ -56,10 +53,7 @@ def trace(
     function: Callable[..., Arrays], signature: Signature, dropped: Axes, *static: Any
 ) -> Program:
     tracer = Tracer()
-    inputs = {
-        name: View(FIRST_INPUT + place, dtype, shape, strides, is_flag=is_flag(name))
-        for place, (name, dtype, shape, strides) in enumerate(signature)
-    }
+    inputs = views_of(signature, FIRST_INPUT)
     results = result_fields(function(tracer, inputs, *static))
     terms = [term for fields in results.values() for term in fields.flat]
     shape = common_shape(terms)

@@ -1,6 +1,6 @@
 """The innermost loops of the fused engine, as explicit SIMD.
 
-`Terms.factors` is called on symbols that emit LLVM instructions. Unlike a loop left to the
+`Summands.factors` is called on symbols that emit LLVM instructions. Unlike a loop left to the
 auto-vectoriser, this needs no licence to reorder arithmetic, and reads float16 and bfloat16.
 """
 
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from llvmlite import ir
 from numba.core import cgutils
 
-from .._terms import Terms, is_centre, is_flag, product
+from ..._terms import Summands, Terms, all_count_once, is_centre, is_flag, product
 
 _DOUBLE, _INT32, _INT64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
 _FLOATS = {"f4": ir.FloatType(), "f8": _DOUBLE, "f2": ir.HalfType()}
@@ -28,7 +28,7 @@ class Operand(NamedTuple):
 class Variant(NamedTuple):
     """All that a kernel is compiled for."""
 
-    terms: Terms
+    terms: Summands
     operands: tuple[Operand, ...]
     along_samples: bool  # whether the lanes are samples of one output, or each an output of its own
 
@@ -45,6 +45,9 @@ class Vector:
 
     def _unwrap(self, x: "Vector | float") -> Any:
         return x.value if isinstance(x, Vector) else _splat(_DOUBLE, x)
+
+    def __add__(self, other: "Vector") -> "Vector":
+        return self._emit("fadd", other)
 
     def __sub__(self, other: "Vector") -> "Vector":
         return self._emit("fsub", other)
@@ -87,6 +90,8 @@ def emit_strip(
 ) -> None:
     """Add the terms of a strip of vectors, which runs down a block of samples by outputs.
 
+    A term that is not summed is stored in the operand of its name.
+
     `corners`, `down` and `across` hold the block's address and strides for each operand, and last
     for the first of the sums. The strip begins at the (row, column) `start`, and meanwhile asks the
     cache for as many bytes, in memory order, from `fetch` on. `counts` are its vectors, the leading
@@ -114,18 +119,22 @@ def emit_strip(
     per_output = {k: load(i, addresses[i]) for i, k in enumerate(names) if is_centre(k)}
     totals = {k: cgutils.alloca_once_value(builder, zeros) for k in variant.terms.summed(names)}
     with cgutils.for_range(builder, vectors) as loop:
-        sample = dict(per_output)
+        sample, moved = dict(per_output), map(builder.mul, [loop.index] * len(names), strides)
+        here = list(map(builder.add, addresses, moved))
         for place, name in enumerate(names):
             if name not in sample:
-                address = builder.add(addresses[place], builder.mul(loop.index, strides[place]))
                 _prefetch(builder, variant, place, upcoming[place], loop.index)
-                sample[name] = load(place, address)
+                sample[name] = load(place, here[place])
         for name, term in variant.terms.factors(sample, Vector.select):
             value = term[0].value
             if len(term) == 2:
                 value = builder.fmul(value, term[1].value, flags=["contract"])
-            total = builder.fadd(builder.load(totals[name]), value, flags=["contract"])
-            builder.store(total, totals[name])
+            if name in totals:
+                total = builder.fadd(builder.load(totals[name]), value, flags=["contract"])
+                builder.store(total, totals[name])
+            else:
+                place = names.index(name)
+                _store(builder, variant.operands[place], value, here[place], lane_strides[place])
 
     lane = ir.Constant(ir.VectorType(_INT64, LANES), list(range(LANES)))
     is_new = builder.icmp_signed(">=", lane, _broadcast(builder, repeated))
@@ -139,7 +148,7 @@ def emit_strip(
 
 def group_sums(terms: Terms, operands: Collection[str]) -> list[str]:
     """What `emit_scatter` stores for each group and output. Blanks round it up to whole vectors."""
-    names = ["weight"] * terms.all_count_once(operands) + terms.summed(operands)
+    names = ["weight"] * all_count_once(operands, terms.omit_nan) + terms.summed(operands)
     return names + [""] * (-len(names) % 4)
 
 
@@ -183,6 +192,7 @@ def emit_scatter(
 
     terms = {"weight": _splat(_DOUBLE, 1.0), "": _splat(_DOUBLE, 0.0)}
     terms |= {k: product(term).value for k, term in variant.terms.factors(sample, Vector.select)}
+    assert isinstance(variant.terms, Terms)
     stored = [terms[name] for name in group_sums(variant.terms, names)]
     for first in range(0, len(stored), 4):
         a, b, c, d = stored[first : first + 4]
@@ -235,6 +245,25 @@ def _widen(builder: Any, operand: Operand, raw: Any) -> Any:
         bits = builder.shl(builder.zext(raw, ir.VectorType(_INT32, LANES)), _splat(_INT32, 16))
         raw = builder.bitcast(bits, ir.VectorType(ir.FloatType(), LANES))
     return builder.fpext(raw, doubles)
+
+
+def _store(builder: Any, operand: Operand, value: Any, address: Any, lane_stride: Any) -> None:
+    """Doubles, rounded to the operand's float."""
+    if operand.dtype != "f8":
+        value = builder.fptrunc(value, ir.VectorType(ir.FloatType(), LANES))
+    if operand.dtype == "f2":
+        value = builder.fptrunc(value, ir.VectorType(ir.HalfType(), LANES))
+    if operand.dtype == "B2":  # the upper half of a float32, with ties to even
+        bits = builder.bitcast(value, ir.VectorType(_INT32, LANES))
+        is_odd = builder.and_(builder.lshr(bits, _splat(_INT32, 16)), _splat(_INT32, 1))
+        rounded = builder.add(builder.add(bits, is_odd), _splat(_INT32, 0x7FFF))
+        bits = builder.select(builder.fcmp_unordered("uno", value, value), bits, rounded)
+        halves = builder.lshr(bits, _splat(_INT32, 16))
+        value = builder.trunc(halves, ir.VectorType(ir.IntType(16), LANES))
+    parts = [value] if operand.step == 1 else [_shuffle(builder, value, [k]) for k in range(LANES)]
+    for lane, part in enumerate(parts):
+        at = builder.add(address, builder.mul(lane_stride, _INT64(lane)))
+        builder.store(part, builder.inttoptr(at, part.type.as_pointer()), align=1)
 
 
 def _prefetch(builder: Any, variant: Variant, place: int, start: Any, vector: Any) -> None:

@@ -1,6 +1,5 @@
 """The Numba kernels of the fused engine: the loops around the vector code of `simd`."""
 
-import contextlib
 import functools
 import hashlib
 from pathlib import Path
@@ -9,20 +8,22 @@ from typing import Any
 import numba
 import numpy as np
 from numba.core import cgutils, types
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
-from .. import _terms
-from .._types import Array
+from ... import _influences, _terms
+from ..._types import Array
 from . import simd
-from .host import compiling
+from .stages import compile_function, compile_stage
 
-# The columns of a grid, which has a row per axis. A stride for each address follows them.
+# The table of a pass has a header, the buffer and offset of each address, and a grid.
+HEADER = 10
+# The columns of the grid, which has a row per axis. A stride for each address follows them.
 IS_SAMPLE, LENGTH, BLOCK, STRIDES = range(4)
 
 RUN = 1024  # samples
 
-_SOURCES = b"".join(Path(module.__file__ or "").read_bytes() for module in (_terms, simd))
+_SOURCES = b"".join(Path(x.__file__ or "").read_bytes() for x in (_influences, _terms, simd))
 _variants: dict[str, simd.Variant] = {}
 
 
@@ -58,15 +59,25 @@ def _register(variant: simd.Variant) -> str:
     return key
 
 
-def compile_cached(kernel: Any, key: str, signature: str) -> Any:
-    # Numba's cache knows a function by its name and its file alone, so the name holds the rest.
-    kernel.__qualname__ = f"{kernel.__name__}_{key}"
-    with compiling:
-        compiled = numba.njit(nogil=True, error_model="numpy")(kernel)
-        with contextlib.suppress(RuntimeError):  # no folder is writable: compile in each process
-            compiled.enable_caching()
-        compiled.compile(signature)
-    return compiled
+@register_jitable  # type: ignore[untyped-decorator]
+def _go_to_block(
+    corner: Array, grid: Array, by_sample: int, by_output: int, down: int, across: int
+) -> tuple[int, int]:
+    """Move the addresses in `corner` to a block, and return its rows and columns."""
+    rows = columns = 1
+    for axis in range(len(grid) - 1, -1, -1):
+        length, block = grid[axis, LENGTH], grid[axis, BLOCK]
+        count = length // block  # the last block takes the remainder
+        if grid[axis, IS_SAMPLE]:
+            by_sample, index = divmod(by_sample, count)
+        else:
+            by_output, index = divmod(by_output, count)
+        extent = block if index < count - 1 else length - index * block
+        rows = extent if axis == down else rows
+        columns = extent if axis == across else columns
+        for k in range(len(corner)):
+            corner[k] += index * block * grid[axis, STRIDES + k]
+    return rows, columns
 
 
 @functools.cache
@@ -74,12 +85,39 @@ def compile_kernel(variant: simd.Variant) -> Any:
     key = _register(variant)
     width, lanes, along_samples = len(variant.operands) + 1, simd.LANES, variant.along_samples
 
-    def kernel(grid: Array, addresses: Array, plan: Any, first: int, last: int) -> None:
+    def kernel(table: Any, buffers: Any, first: int, last: int) -> bool:
         """Run some tasks, each of which sums a range of sample blocks for a range of outputs."""
-        down_axis, across_axis, sample_blocks, output_blocks = plan[:4]
-        per_chunk, per_group, chunk_stride, sum_stride, ahead = plan[4:]
+        header = to_fixed_tuple(numba.carray(table, HEADER), HEADER)
+        ndim, down_axis, across_axis, sample_blocks, output_blocks = header[:5]
+        per_chunk, per_group, chunk_stride, sum_stride, ahead = header[5:]
+        words = numba.carray(table, HEADER + 2 * width + ndim * (STRIDES + width))
+        grid = words[HEADER + 2 * width :].reshape(ndim, STRIDES + width)
         down = to_fixed_tuple(grid[down_axis, STRIDES:], width)
         across = to_fixed_tuple(grid[across_axis, STRIDES:], width)
+
+        # In both, a last, partial vector overlaps the one before it.
+        def lanes_down(at: Any, rows: int, columns: int) -> None:
+            vectors, rest = divmod(rows, lanes)
+            for column in range(columns):
+                if across_axis > down_axis:  # interleaved: each fetches a share
+                    fetch = (ahead + column * (rows // columns), 0)
+                else:
+                    fetch = (ahead, column)
+                _strip(key, at, down, across, (0, column), fetch, (vectors, 0, sum_stride))
+                if rest:
+                    counts = (1, lanes - rest, sum_stride)
+                    _strip(key, at, down, across, (rows - lanes, column), fetch, counts)
+
+        def lanes_across(at: Any, rows: int, columns: int) -> None:
+            fetch_row, fetch_column = ahead, 0
+            for column in range(0, columns, lanes):
+                start = min(column, columns - lanes)
+                counts = (rows, column - start, sum_stride)
+                _strip(key, at, down, across, (0, start), (fetch_row, fetch_column), counts)
+                fetch_column += rows * lanes
+                while fetch_column >= columns:
+                    fetch_row, fetch_column = fetch_row + 1, fetch_column - columns
+
         groups = (output_blocks + per_group - 1) // per_group
         corner = np.empty(width, np.int64)
         for task in range(first, last):
@@ -87,48 +125,16 @@ def compile_kernel(variant: simd.Variant) -> Any:
             for s in range(chunk * per_chunk, min((chunk + 1) * per_chunk, sample_blocks)):
                 for o in range(group * per_group, min((group + 1) * per_group, output_blocks)):
                     for k in range(width):
-                        corner[k] = addresses[k]
+                        corner[k] = buffers[table[HEADER + 2 * k]] + table[HEADER + 2 * k + 1]
                     corner[width - 1] += chunk * chunk_stride
-                    sample_rest, output_rest, rows, columns = s, o, 1, 1
-                    for axis in range(len(grid) - 1, -1, -1):
-                        length, block = grid[axis, LENGTH], grid[axis, BLOCK]
-                        count = length // block  # the last block takes the remainder
-                        if grid[axis, IS_SAMPLE]:
-                            sample_rest, index = divmod(sample_rest, count)
-                        else:
-                            output_rest, index = divmod(output_rest, count)
-                        extent = block if index < count - 1 else length - index * block
-                        rows = extent if axis == down_axis else rows
-                        columns = extent if axis == across_axis else columns
-                        for k in range(width):
-                            corner[k] += index * block * grid[axis, STRIDES + k]
-                    at = to_fixed_tuple(corner, width)
-
-                    # A last, partial vector overlaps the one before it.
+                    rows, columns = _go_to_block(corner, grid, s, o, down_axis, across_axis)
                     if along_samples:
-                        vectors, rest = divmod(rows, lanes)
-                        for column in range(columns):
-                            if across_axis > down_axis:  # interleaved: each fetches a share
-                                fetch = (ahead + column * (rows // columns), 0)
-                            else:
-                                fetch = (ahead, column)
-                            counts = (vectors, 0, sum_stride)
-                            _strip(key, at, down, across, (0, column), fetch, counts)
-                            if rest:
-                                counts = (1, lanes - rest, sum_stride)
-                                _strip(key, at, down, across, (rows - lanes, column), fetch, counts)
+                        lanes_down(to_fixed_tuple(corner, width), rows, columns)
                     else:
-                        fetch_row, fetch_column = ahead, 0
-                        for column in range(0, columns, lanes):
-                            start = min(column, columns - lanes)
-                            fetch = (fetch_row, fetch_column)
-                            counts = (rows, column - start, sum_stride)
-                            _strip(key, at, down, across, (0, start), fetch, counts)
-                            fetch_column += rows * lanes
-                            while fetch_column >= columns:
-                                fetch_row, fetch_column = fetch_row + 1, fetch_column - columns
+                        lanes_across(to_fixed_tuple(corner, width), rows, columns)
+        return True
 
-    return compile_cached(kernel, key, "void(i8[:, ::1], i8[::1], UniTuple(i8, 9), i8, i8)")
+    return compile_stage(kernel, key)
 
 
 @functools.cache
@@ -160,6 +166,6 @@ def compile_group_kernel(variant: simd.Variant) -> Any:
             for column in range(outputs):
                 _scatter(key, at, down, across, (start, column), (last, row - start))
 
-    return compile_cached(
-        group_kernel, key, "void(i8[:, ::1], i8, i8, f8[:, ::1], i8[::1], f8[:, ::1])"
+    return compile_function(
+        group_kernel, "void(i8[:, ::1], i8, i8, f8[:, ::1], i8[::1], f8[:, ::1])", key
     )

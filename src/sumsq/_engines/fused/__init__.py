@@ -1,0 +1,7 @@
+"""The engine of the `fast` extra: vectorised, threaded passes over NumPy arrays as they lie."""
+
+from . import replay
+from .groups import add_up_by_group
+from .plan import add_up, serves
+
+__all__ = ["add_up", "add_up_by_group", "replay", "serves"]
