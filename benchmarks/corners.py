@@ -30,6 +30,7 @@ from common import Row, plain_formula, print_chosen, seconds
 import sumsq
 import sumsq.plot
 import sumsq.sklearn
+import sumsq.torchmetrics
 
 GROUPS = 23
 FORMS = {  # columns (or minus the rows), the dtypes of target and prediction, and the layout
@@ -134,10 +135,7 @@ def first_column(x: Any) -> Any:
 
 def ols_peers(y: Any, pred: Any, rival: Any, labels: Any) -> Calls:
     """They give only coefficients, and `lstsq` no intercept."""
-    x, target = (
-        pred if pred.ndim == 2 else pred.to_frame() if hasattr(pred, "iloc") else pred[:, None],
-        first_column(y),
-    )
+    x, target = as_table(pred), first_column(y)
     if isinstance(y, dask.array.Array):
         return {"lstsq": lambda: dask.array.linalg.lstsq(x.astype(float), target.astype(float))[0]}
     peers = {"scikit-learn": lambda: sklearn.linear_model.LinearRegression().fit(x, target)}
@@ -146,6 +144,66 @@ def ols_peers(y: Any, pred: Any, rival: Any, labels: Any) -> Calls:
     if isinstance(y, torch.Tensor):
         peers["lstsq"] = lambda: torch.linalg.lstsq(x.double(), target.double()[:, None])
     return peers
+
+
+def as_table(x: Any) -> Any:
+    return x if x.ndim == 2 else x.to_frame() if hasattr(x, "iloc") else x[:, None]
+
+
+def prepared(make: Callable[..., Any]) -> Callable[..., Any]:
+    """`make(*arrays)`, computed only in the call that warms up."""
+    known: list[Any] = [None, None]
+
+    def cached(*arrays: Any) -> Any:
+        if known[0] is not arrays[0]:
+            known[:] = arrays[0], make(*arrays)
+        return known[1]
+
+    return cached
+
+
+fitted = prepared(lambda y, pred: dask.persist(sumsq.ols(pred, first_column(y)))[0])
+our_metric = prepared(lambda y: sumsq.torchmetrics.R2())
+
+
+def predict_peers(y: Any, pred: Any, rival: Any, labels: Any) -> Calls:
+    x = as_table(pred)
+    model = sklearn.linear_model.LinearRegression().fit(*2 * [np.eye(x.shape[1] + 1, x.shape[1])])
+    model.coef_, model.intercept_ = model.coef_[0], 1.0
+    coef = INTERFACES[interface_of(y)](model.coef_)
+    peers = {"formula": lambda: (x.double() if isinstance(x, torch.Tensor) else x) @ coef + 1.0}
+    return peers | {"scikit-learn": lambda: model.predict(x)}
+
+
+def interface_of(x: Any) -> str:
+    kinds = {"JAX": jax.Array, "PyTorch": torch.Tensor, "Dask": dask.array.Array}
+    return next((name for name, kind in kinds.items() if isinstance(x, kind)), "NumPy")
+
+
+def shares_peers(y: Any, pred: Any, rival: Any, labels: Any) -> Calls:
+    def refit() -> list[float]:
+        x, target = np.asarray(as_table(pred), float), np.asarray(first_column(y), float)
+        model = sklearn.linear_model.LinearRegression()
+        return [
+            model.fit(x[:, :k], target).score(x[:, :k], target) for k in range(1, x.shape[1] + 1)
+        ]
+
+    return {"a fit for each column": refit}
+
+
+def variance_peers(y: Any, pred: Any, rival: Any, labels: Any) -> Calls:
+    return {"scikit-learn": lambda: sklearn.metrics.explained_variance_score(y, pred)}
+
+
+def update_peers(y: Any, pred: Any, rival: Any, labels: Any) -> Calls:
+    metrics = {"torchmetrics": torchmetrics.R2Score(), "torcheval": torcheval.metrics.R2Score()}
+    return {name: functools.partial(metric.update, pred, y) for name, metric in metrics.items()}
+
+
+def streamed(y: Any, pred: Any) -> Any:
+    half = len(y) // 2
+    first, second = (sumsq.moments(y[s], pred[s]) for s in (slice(half), slice(half, None)))
+    return first.merge(second).decompose().r2
 
 
 def bootstrap_peers(y: Any, pred: Any, rival: Any, labels: Any) -> Calls:
@@ -194,6 +252,14 @@ CALLS = {  # ours, its peers, the interfaces, the forms, and the largest size
     "r2": (lambda y, p, q, g: sumsq.r2(y, p), r2_peers, EVERY, FORMS, 10**8),
     "decompose": (lambda y, p, q, g: sumsq.decompose(y, p).r2, r2_peers, EVERY, FORMS, 10**8),
     "moments": (lambda y, p, q, g: sumsq.moments(y, p).packed, r2_peers, EVERY, NARROW, 10**8),
+    "two batches, merged": (lambda y, p, q, g: streamed(y, p), r2_peers, EVERY, NARROW, 10**8),
+    "metric update": (
+        lambda y, p, q, g: our_metric(y).update(p, y),
+        update_peers,
+        ["PyTorch"],
+        NARROW,
+        10**8,
+    ),
     "r2 and its gradient": (
         lambda y, p, q, g: with_gradient(sumsq.r2, y, p),
         gradient_peers,
@@ -204,6 +270,13 @@ CALLS = {  # ours, its peers, the interfaces, the forms, and the largest size
     "sklearn.r2_score": (
         lambda y, p, q, g: sumsq.sklearn.r2_score(y, p),
         r2_peers,
+        ["NumPy", "pandas"],
+        FORMS,
+        10**8,
+    ),
+    "sklearn.explained_variance_score": (
+        lambda y, p, q, g: sumsq.sklearn.explained_variance_score(y, p),
+        variance_peers,
         ["NumPy", "pandas"],
         FORMS,
         10**8,
@@ -223,6 +296,14 @@ CALLS = {  # ours, its peers, the interfaces, the forms, and the largest size
         10**7,
     ),
     "ols": (lambda y, p, q, g: sumsq.ols(p, first_column(y)).t, ols_peers, EVERY, NARROW, 10**7),
+    "predict": (lambda y, p, q, g: fitted(y, p).predict(p), predict_peers, EVERY, NARROW, 10**7),
+    "ols and shares": (
+        lambda y, p, q, g: sumsq.ols(p, first_column(y)).shares(),
+        shares_peers,
+        EVERY,
+        NARROW[1:2],
+        10**7,
+    ),
     "interval": (
         lambda y, p, q, g: sumsq.interval(y, p).low,
         bootstrap_peers,

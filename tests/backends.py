@@ -10,10 +10,9 @@ import pytest
 from cuda_on_host import HostGpu
 
 import sumsq
-from sumsq._engines import blocks, host
+from sumsq._engines import blocks, host, tiling
 from sumsq._engines.cuda import launcher, tracer
 from sumsq._libraries.numpy import NumPy
-from sumsq._routes import tiles
 
 _STATIC = ("axis", "intercept", "level", "nan_policy", "num_groups", "pooled")
 
@@ -83,7 +82,7 @@ class Tiled(Backend):
         is_small = math.prod(np.shape(arguments[0])) < 500
         with (
             mock.patch.object(host, "SMALL", 0),
-            mock.patch.object(tiles, "TILE", 2 if is_small else tiles.TILE),
+            mock.patch.object(tiling, "TILE", 2 if is_small else tiling.TILE),
             mock.patch.object(blocks, "BLOCK", 16 if is_small else blocks.BLOCK),
             mock.patch.object(host, "FUSED_FROM", 0 if self.family == "numba" else math.inf),
         ):

@@ -3,7 +3,7 @@
 Running the common code on them records what it does, for an engine to replay without Python.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -57,6 +57,11 @@ class View(Expression):
     strides: Shape
     offset: int = 0
     is_flag: bool = False
+
+    def __iter__(self) -> Iterator["View"]:
+        for row in range(self.shape[0]):
+            offset = self.offset + row * self.strides[0]
+            yield replace(self, shape=self.shape[1:], strides=self.strides[1:], offset=offset)
 
     def __getitem__(self, index: tuple[slice, ...]) -> "View":
         kept = [range(n)[cut] for n, cut in zip(self.shape, index, strict=True)]

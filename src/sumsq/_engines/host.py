@@ -5,7 +5,7 @@ import importlib
 import os
 import sys
 import threading
-from types import ModuleType
+from typing import Any
 
 from .._libraries import Library
 from .._terms import Summands, Terms
@@ -27,8 +27,8 @@ if hasattr(os, "register_at_fork"):
 
 
 @functools.cache
-def fused_engine() -> ModuleType | None:
-    """The package `fused`, if the `fast` extra is installed."""
+def fused_engine() -> Any:
+    """The package `fused`, or None without the `fast` extra."""
     with compiling:
         try:
             importlib.import_module("numba")

@@ -13,8 +13,8 @@ from .._shapes import collapsed
 from .._types import Array, Arrays, Axes, Shape
 from . import threads
 
-Empty = Callable[[int, Shape, Any], Iterable[Array]]  # so many arrays of a shape and dtype
-
+TILE = 2**16  # outputs whose averages are in memory at a time
+ALIGNED_FROM = 2**14  # elements
 _ALL = slice(None)
 _WAITING = 32  # parts in memory, to be joined in order
 
@@ -93,18 +93,24 @@ def tile_shape(shape: Shape, axes: Iterable[int], size: int) -> Shape:
     return tuple(tile)
 
 
+def _copy(targets: Arrays, part: Arrays) -> None:
+    for name, target in targets.items():
+        target[...] = part[name]
+
+
 def _add(totals: Arrays, part: Arrays) -> None:
     for name, total in totals.items():
         total += part[name]
 
 
-def aligned_empty(count: int, shape: Shape, dtype: Any = float) -> list[Array]:
-    """Arrays that start at cache lines, in one piece that may be large enough for huge pages."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    stride = -(-size // 64) * 64
-    memory = np.empty(count * stride + 64, np.uint8)
-    start = -memory.ctypes.data % 64
-    return [memory[start + k * stride :][:size].view(dtype).reshape(shape) for k in range(count)]
+def empty_table(count: int, shape: Shape, dtype: Any = np.float64) -> Array:
+    """So many arrays, stacked. Large ones start at cache lines, where JAX takes them uncopied."""
+    if (size := math.prod(shape)) < ALIGNED_FROM:
+        return np.empty((count, *shape), dtype)
+    pitch = -(-size // 16) * 16
+    memory = np.empty(count * pitch + 16, dtype)
+    start = -memory.ctypes.data % 64 // memory.itemsize
+    return memory[start : start - 16].reshape(count, pitch)[:, :size].reshape(count, *shape)
 
 
 def by_tiles(
@@ -114,7 +120,7 @@ def by_tiles(
     merged: Axes,
     join: Callable[[Arrays, Arrays], None] = _add,
     workers: int = 1,
-    empty: Empty = aligned_empty,
+    empty: Callable[[Shape], Array] = np.empty,
 ) -> Arrays:
     """`compute(arrays)`, a tile at a time. Along `merged` axes, `join` adds each part in order."""
     shape = arrays["y_true"].shape
@@ -124,29 +130,20 @@ def by_tiles(
         [slice(start, start + step) for start in range(0, n, step)]
         for n, step in zip(shape, tile, strict=True)
     ]
-    boxes, allocated = list(itertools.product(*cuts)), list[Arrays]()
-
-    def visit(box: tuple[slice, ...]) -> Arrays:
-        """Store a part, or return it if it must be joined to an earlier one."""
-        part = compute(_cut(arrays, box))
-        if any(box[axis].start for axis in merged):
-            return part
-        if not allocated:  # of threads that race here, the first wins
-            x = next(iter(part.values()))
-            whole = empty(len(part), collapsed(shape, merged) + x.shape[len(shape) :], x.dtype)
-            allocated.append(dict(zip(part, whole, strict=True)))
-        for name, target in _cut(allocated[0], box).items():
-            target[...] = part[name]
-        return {}
-
-    wave = 1 if workers == 1 else _WAITING if any(cuts[a][1:] for a in merged) else len(boxes)
+    boxes, results = list(itertools.product(*cuts)), dict[str, Array]()
+    wave = 1 if workers == 1 else _WAITING
     for start in range(0, len(boxes), wave):
         due = boxes[start : start + wave]
-        for box, part in zip(due, threads.map_jobs(visit, due, workers), strict=True):
-            if part:
-                join(_cut(allocated[0], box), part)
-                part.clear()  # or it would be held while the next tile is computed
-    return allocated[0]
+        parts = threads.map_jobs(lambda box: compute(_cut(arrays, box)), due, workers)
+        for box, part in zip(due, parts, strict=True):
+            if not results:  # in one piece, which is large enough for huge pages
+                trailing = next(iter(part.values())).shape[len(shape) :]
+                table = empty((len(part), *collapsed(shape, merged), *trailing))
+                results = dict(zip(part, table, strict=True))
+            is_first = not any(box[axis].start for axis in merged)
+            (_copy if is_first else join)(_cut(results, box), part)
+            part.clear()  # or it would be held while the next tile is computed
+    return results
 
 
 def _cut(arrays: Arrays, box: tuple[slice, ...]) -> Arrays:

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._engines import host
+from .._engines import host, tiling
 from .._shapes import without
 from .._terms import LABELS, Factors, product
 from .._types import Array, Arrays, Axes, Shape
@@ -18,7 +18,6 @@ from .numpy import NUMPY
 
 _WORTH_A_GUESS = 2**15  # elements
 _CHUNK = 2**20  # elements
-_WORTH_SHARING = 2**14  # elements of a result
 
 
 def current() -> "Jax":
@@ -149,7 +148,7 @@ class _OneCpu(Jax):
     def from_views(self, results: Arrays) -> Arrays:
         arrays, dtype = list(results.values()), self.host_dtype
         with np.errstate(all="ignore"), jax.transfer_guard_host_to_device("allow"):
-            if max(x.size for x in arrays) >= _WORTH_SHARING:
+            if max(x.size for x in arrays) >= tiling.ALIGNED_FROM:
                 moved = jax.device_put([np.asarray(x, dtype) for x in arrays])
             else:  # each array that is put costs 13 µs, and each that a call returns, 1
                 joined = np.concatenate(arrays, axis=None, dtype=dtype)

@@ -167,7 +167,8 @@ class Fit(NamedTuple):
         return library_of(x).unwrap(x[..., 0]) if self.is_single else x
 
     def _by_predictor(self, x: Array) -> Array:
-        return self._by_target(x[..., len(self.has_intercept) :, :])
+        options = {"skipped": len(self.has_intercept), "is_single": bool(self.is_single)}
+        return library_of(x).run(_of_predictors, x, **options)
 
     def _of_intercept(self, name: str, otherwise: float) -> Array:
         first = self.solution[name][..., 0, :]
@@ -187,6 +188,10 @@ class Fit(NamedTuple):
 
 
 # A fit that vmap returned has leading axes, so these count from the last.
+
+
+def _of_predictors(library: Library, x: Array, *, skipped: int, is_single: bool) -> Array:
+    return x[..., skipped:, 0 if is_single else slice(None)]
 
 
 def _two_sided(t: Array, freedom: Array) -> Array:

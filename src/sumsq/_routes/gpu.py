@@ -1,8 +1,8 @@
 """CuPy arrays and plain CUDA tensors: generated kernels, in bounded memory."""
 
 import math
-from typing import Any
 
+from .._engines import tiling
 from .._engines.cuda import launcher, tracer
 from .._inputs.axes import Layout
 from .._inputs.placing import line_up
@@ -10,7 +10,7 @@ from .._libraries import Gpu, Library
 from .._reports import Report
 from .._shapes import without
 from .._terms import FVU_TERMS
-from .._types import Array, Arrays, Shape
+from .._types import Arrays, Shape
 from . import tiles, whole
 
 
@@ -24,11 +24,8 @@ def on_gpu(
     def compute(tile: Arrays, report: Report, dropped: Shape = ()) -> Arrays:
         return launcher.run(gpu, whole.compute, tile, dropped, tracer.add_up, layout, report)
 
-    def empty(count: int, shape: Shape, dtype: Any) -> Array:
-        return gpu.empty((count, *shape))
-
-    size = tiles.TILE * (4 if report.terms == FVU_TERMS else 1)
+    size = tiling.TILE * (4 if report.terms == FVU_TERMS else 1)
     if math.prod(without(layout.shape, layout.axes)) <= size:
         return compute(arrays, report, layout.merged)
-    results = tiles.by_tiles(library, compute, arrays, layout, report, size, empty=empty)
+    results = tiles.by_tiles(library, compute, arrays, layout, report, size, gpu.empty)
     return {name: library.drop_axes(x, layout.merged) for name, x in results.items()}

@@ -3,22 +3,20 @@
 import functools
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from .. import _state
-from .._engines import host, threads, tiling
+from .._engines import host, tiling
 from .._inputs.axes import Layout
 from .._inputs.placing import line_up
 from .._libraries import NUMPY, Library
 from .._reports import Report
-from .._shapes import collapsed, size_along
+from .._shapes import collapsed
 from .._terms import Summands
 from .._types import Arrays, Axes, Shape
 from . import tiles, whole
-
-_FEW = 256  # samples, beside which the work on each output's sums counts
-_MAX_THREADS = 16  # on tiles: more would queue for the interpreter
 
 
 def on_host(
@@ -26,8 +24,11 @@ def on_host(
 ) -> Arrays:
     """The results in the `library` whose arrays are viewed."""
     if library.is_double:
-        return library.from_views(_summarize(views, layout, report, is_repeated, dict))
-    found = _summarize(views, layout, _for_float32(report), is_repeated, _in_float32)
+        return library.from_views(_summarize(views, layout, report, is_repeated, np.float64))
+    if report.derive is _state.pack:
+        packed = _summarize(views, layout, report, is_repeated, np.float64)["packed"]
+        return library.from_views({"packed": _state.in_float32(packed)})
+    found = _summarize(views, layout, _for_float32(report), is_repeated, np.float32)
     return library.from_views(found)
 
 
@@ -39,57 +40,50 @@ def _for_float32(report: Report) -> Report:
     return Report(report.terms, narrowed(report.derive), narrowed(report.finish))
 
 
-def _in_float32(results: Arrays) -> Arrays:
-    return {"packed": _state.in_float32(results["packed"])} if "packed" in results else results
-
-
 def _summarize(
-    views: Arrays, layout: Layout, report: Report, is_repeated: bool, export: tiles.Export
+    views: Arrays, layout: Layout, report: Report, is_repeated: bool, wanted: Any
 ) -> Arrays:
+    """The results, in float64 or already in the `wanted` float."""
     if layout.num_groups is not None:
-        return export(NUMPY.run(whole.by_groups, views, layout=layout, report=report))
+        return NUMPY.run(whole.by_groups, views, layout=layout, report=report)
     size = views["y_true"].size
-    is_fused = size > 0 and host.is_fused(size, is_repeated)
-    if not is_fused and size <= host.SMALL:
-        return export(NUMPY.run(whole.at_once, views, layout=layout, report=report))
-    arrays, samples = line_up(NUMPY, views, layout), size_along(layout.shape, layout.axes)
-    # With few samples, each thread takes tiles of its own, whose sums stay in its cache.
-    is_wide = is_fused and samples <= _FEW
-    outputs = max(1, tiles.TILE // 8) if is_wide else tiles.TILE
-    is_one_tile = size <= outputs * samples
-    if is_fused and is_one_tile and (found := _replayed(arrays, layout, report, layout.merged)):
-        return export(found)
+    if size and host.is_fused(size, is_repeated):
+        arrays = line_up(NUMPY, views, layout)
+        if found := _replayed(arrays, layout, report, layout.merged, wanted):
+            return found
+    way = whole.at_once if size <= host.SMALL else _by_tiles
+    return NUMPY.run(way, views, layout=layout, report=report)
 
-    arrays, ordered, restore = tiling.in_memory_order(arrays, layout)
+
+def _by_tiles(library: Library, operands: Arrays, *, layout: Layout, report: Report) -> Arrays:
+    arrays, ordered, restore = tiling.in_memory_order(line_up(library, operands, layout), layout)
     tiling.keep_temporaries_on_heap()
 
     def compute(tile: Arrays, report: Report) -> Arrays:
-        found = _replayed(tile, ordered, report, ()) if is_fused and not is_one_tile else None
-        return found or whole.compute(NUMPY, tile, host.add_up, ordered, report)
+        is_part = tile is not arrays and host.is_fused(tile["y_true"].size)
+        replayed = _replayed(tile, ordered, report, (), np.float64) if is_part else None
+        return replayed or whole.compute(library, tile, host.add_up, ordered, report)
 
-    workers = min(threads.count(), _MAX_THREADS) if is_wide else 1
-    results = NUMPY.run(
-        tiles.by_tiles, compute, arrays, ordered, report, outputs, workers=workers, export=export
-    )
-    return {name: NUMPY.drop_axes(restore(x), layout.merged) for name, x in results.items()}
+    results = tiles.by_tiles(library, compute, arrays, ordered, report, tiling.TILE, np.empty)
+    return {name: library.drop_axes(restore(x), layout.merged) for name, x in results.items()}
 
 
-def _replayed(arrays: Arrays, layout: Layout, report: Report, dropped: Axes) -> Arrays | None:
-    """One tile through the fused engine alone, where that serves."""
-    if arrays["y_true"].size > host.PIECE or not (fused := host.fused_engine()):
-        return None
+def _replayed(
+    arrays: Arrays, layout: Layout, report: Report, dropped: Axes, dtype: Any
+) -> Arrays | None:
+    """Through the fused engine alone, where that serves."""
     if "baseline" in arrays:
         arrays = arrays | {"baseline": NUMPY.cast(arrays["baseline"])}
-    results: Arrays | None = fused.replay.run(_traced, arrays, dropped, layout, report)
+    replay = host.fused_engine().replay
+    results: Arrays | None = replay.run(_traced, arrays, dropped, layout, report, dtype=dtype)
     return results
 
 
 def _traced(
     library: Library, arrays: Arrays, layout: Layout, report: Report
 ) -> tuple[Arrays, Shape]:
-    from .._engines.fused import replay
-
-    views, ordered = replay.in_memory_order(arrays, layout)
+    replay = host.fused_engine().replay
+    views, ordered = replay.arrange(library, arrays, layout)
     results = whole.compute(library, views, replay.add_up, ordered, report)
     return results, collapsed(arrays["y_true"].shape, layout.merged)
 

@@ -9,11 +9,7 @@ from .._libraries import Library
 from .._reports import Report, as_they_are
 from .._shapes import without
 from .._statistics import pool
-from .._types import Arrays
-
-TILE = 2**16  # outputs
-
-Export = Callable[[Arrays], Arrays]
+from .._types import Array, Arrays, Shape
 
 
 def by_tiles(
@@ -23,16 +19,13 @@ def by_tiles(
     layout: Layout,
     report: Report,
     size: int,
-    *,
-    workers: int = 1,
-    export: Export = dict,
-    empty: tiling.Empty = tiling.aligned_empty,
+    empty: Callable[[Shape], Array],
 ) -> Arrays:
-    """`export(compute(arrays, report))`, for at most `size` outputs at a time."""
+    """`compute(arrays, report)`, for at most `size` outputs at a time."""
     xp, shape = library.xp, arrays["y_true"].shape
     outputs = without(tuple(range(len(shape))), layout.axes)
-    merged, unfinished = layout.merged, report._replace(finish=as_they_are)
-    walk = functools.partial(tiling.by_tiles, empty=empty)
+    unfinished = report._replace(finish=as_they_are)
+    walk = functools.partial(tiling.by_tiles, merged=layout.merged, empty=empty)
 
     def pool_into(a: Arrays, b: Arrays) -> None:
         pair = {name: xp.stack(xp.broadcast_arrays(a[name], b[name])) for name in a}
@@ -42,11 +35,9 @@ def by_tiles(
     def compute_whole_pools(tile: Arrays) -> Arrays:
         inner = tiling.tile_shape(tile["y_true"].shape, outputs, size)
         if inner == tile["y_true"].shape:
-            return export(compute(tile, report))
-        pooled = walk(
-            lambda part: compute(part, unfinished), tile, inner, merged, pool_into, workers
-        )
-        return export(report.finish(library, pooled))
+            return compute(tile, report)
+        pooled = walk(lambda part: compute(part, unfinished), tile, inner, join=pool_into)
+        return report.finish(library, pooled)
 
     outer = tiling.tile_shape(shape, [a for a in outputs if a not in layout.pooled], size)
-    return walk(compute_whole_pools, arrays, outer, merged, workers=1 if layout.pooled else workers)
+    return walk(compute_whole_pools, arrays, outer)

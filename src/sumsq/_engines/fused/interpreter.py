@@ -10,11 +10,11 @@ from numba.core import types
 from numba.extending import intrinsic
 
 from ..expression import Constant, Expression, Formula, View, in_order
-from .stages import Stage, compile_stage, doubles_at
+from .stages import Stage, compile_stage, floats_at
 
 _WIDTH = 64  # outputs in a register
 _WORTH_A_THREAD = 2**13  # outputs
-_LOAD, _STORE, _CHECK = -1, -2, -3
+_LOAD, _STORE, _STORE_32, _CHECK = -1, -2, -3, -4
 
 _VECTOR = ir.VectorType(ir.DoubleType(), 8)
 _ZEROS = ir.Constant(_VECTOR, None)
@@ -49,10 +49,10 @@ def assemble(
 ) -> Stage:
     """A stage that stops the program where a check fails.
 
-    Views are of float64, and have at most one axis longer than 1.
+    Views have at most one axis longer than 1. They are of float64, or contiguous float32 targets.
     """
     roots = [(_CHECK, x, (0, 0, 0)) for x in checks]
-    roots += [(_STORE, x, _place(target)) for x, target in stores]
+    roots += [(_STORE if to.dtype == float else _STORE_32, x, _place(to)) for x, to in stores]
     constants = [x.value for x in in_order([x for _, x, _ in roots]) if isinstance(x, Constant)]
     numbers: dict[Any, int] = {value: k for k, value in enumerate(dict.fromkeys(constants))}
     constants, rows = list(numbers), list[Row]()
@@ -149,10 +149,18 @@ def _evaluate(table: Any, buffers: Any, first: int, last: int) -> bool:
                 _apply(code, own, base + size * a, base + size * b, base + size * c)
                 continue
             other = buffers[a] + b + start * c
-            register, values, step = doubles_at(own), doubles_at(other), c // 8
+            register, values, step = (
+                floats_at(own, np.float64),
+                floats_at(other, np.float64),
+                c // 8,
+            )
             if code == _CHECK:
                 for lane in range(count):
                     holds &= register[lane] != 0
+            elif code == _STORE_32:
+                singles = floats_at(other, np.float32)
+                for lane in range(count):
+                    singles[lane] = register[lane]
             elif step == 1 and count == _WIDTH:
                 target, source = (own, other) if code == _LOAD else (other, own)
                 _apply(_COPY, target, source, source, source)

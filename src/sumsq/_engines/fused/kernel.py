@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import inspect
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic, register_jitable
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
-from ... import _influences, _terms
+from ... import _terms
 from ..._types import Array
 from . import simd
 from .stages import compile_function, compile_stage
@@ -23,7 +24,6 @@ IS_SAMPLE, LENGTH, BLOCK, STRIDES = range(4)
 
 RUN = 1024  # samples
 
-_SOURCES = b"".join(Path(x.__file__ or "").read_bytes() for x in (_influences, _terms, simd))
 _variants: dict[str, simd.Variant] = {}
 
 
@@ -54,7 +54,9 @@ def _scatter(
 
 
 def _register(variant: simd.Variant) -> str:
-    key = hashlib.sha256(repr(variant).encode() + _SOURCES).hexdigest()[:16]
+    files = [inspect.getfile(type(variant.terms)), inspect.getfile(_terms), inspect.getfile(simd)]
+    sources = b"".join(Path(file).read_bytes() for file in files)
+    key = hashlib.sha256(repr(variant).encode() + sources).hexdigest()[:16]
     _variants[key] = variant
     return key
 

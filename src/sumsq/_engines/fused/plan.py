@@ -7,6 +7,7 @@ on shapes and strides alone, and each task has sums of its own, so the threads c
 import functools
 import math
 import platform
+from collections.abc import Callable
 
 import numpy as np
 from numba.core.registry import cpu_target
@@ -46,19 +47,28 @@ def _code(x: Array) -> str | None:
 
 
 def add_up(terms: Summands, operands: Arrays, axes: Axes) -> Arrays:
-    program, sums = _one_pass(terms, signature_of(operands), axes)
-    scratch = program.run(operands.values())
-    return {k: np.ndarray(x.shape, float, scratch, x.offset, x.strides) for k, x in sums.items()}
+    return dict(zip(*add_up_stacked(terms, operands, axes, dict), strict=True))
+
+
+def add_up_stacked(
+    terms: Summands, operands: Arrays, axes: Axes, arrange: Callable[[Arrays], Arrays]
+) -> tuple[list[str], Array]:
+    """The names of the sums, and the sums. `arrange` may take views of the operands, for free."""
+    program, names, sums = _one_pass(terms, signature_of(operands), axes, arrange)
+    scratch = program.run(list(operands.values()))
+    return names, np.ndarray(sums.shape, float, scratch, sums.offset, sums.strides)
 
 
 @functools.lru_cache(256)
-def _one_pass(terms: Summands, signature: Signature, axes: Axes) -> tuple[Program, Arrays]:
-    program = Program()
-    return program, add_pass(program, terms, views_of(signature, FIRST_ARRAY), axes)
+def _one_pass(
+    terms: Summands, signature: Signature, axes: Axes, arrange: Callable[[Arrays], Arrays]
+) -> tuple[Program, list[str], View]:
+    program, operands = Program(), arrange(views_of(signature, FIRST_ARRAY))
+    return program, terms.summed(operands), add_pass(program, terms, operands, axes)
 
 
-def add_pass(program: Program, terms: Summands, operands: Arrays, axes: Axes) -> Arrays:
-    """Append the stages of a pass over views, and return the views of its sums."""
+def add_pass(program: Program, terms: Summands, operands: Arrays, axes: Axes) -> View:
+    """Append the stages of a pass over views. Returns the view of its sums, stacked."""
     # A leading axis of length 1, so that there always is an output axis.
     shape = (1, *operands["y_true"].shape)
     strides = [(0, *tiling.strides_of(x)) for x in operands.values()]
@@ -113,11 +123,8 @@ def add_pass(program: Program, terms: Summands, operands: Arrays, axes: Axes) ->
     workers = math.prod(shape) // (2 * TASK)  # waking a thread takes as long as a task does
     program.stages.append(Stage(compile_kernel(variant), table, tasks, workers))
     program.add_rows(start, 1, chunks, len(names) * size)
-    kept = collapsed(shape, samples)[1:]
-    return {
-        name: View(SCRATCH, np.dtype(float), kept, by_output[1:], start + 8 * size * k)
-        for k, name in enumerate(names)
-    }
+    stacked = (len(names), *collapsed(shape, samples)[1:])
+    return View(SCRATCH, np.dtype(float), stacked, (8 * size, *by_output[1:]), start)
 
 
 def _innermost_long(shape: Shape, axes: Axes) -> int:

@@ -17,7 +17,7 @@ from ..._libraries import Library
 from ..._shapes import collapsed, size_along, without
 from ..._terms import Terms, is_centre
 from ..._types import Arrays, Axes, Shape
-from .. import tiling
+from .. import host, tiling
 from ..expression import (
     Expression,
     Signature,
@@ -29,7 +29,10 @@ from ..expression import (
     views_of,
 )
 from . import interpreter, plan
-from .stages import FIRST_ARRAY, SCRATCH, Program
+from .stages import FIRST_ARRAY, SCRATCH, Program, Tiles
+
+TILE = 2048  # outputs
+_FEW = 256  # samples, beside which the work on each output's sums counts
 
 Traceable = Callable[..., tuple[Arrays, Shape]]  # gives the results, and their outputs' shape
 
@@ -38,12 +41,14 @@ class _NotServed(Exception):
     pass
 
 
-def run(function: Traceable, arrays: Arrays, dropped: Axes, *static: Any) -> Arrays | None:
+def run(
+    function: Traceable, arrays: Arrays, dropped: Axes, *static: Any, dtype: Any = np.float64
+) -> Arrays | None:
     """`function(library, arrays, *static)` without the `dropped` axes, or None if not served."""
-    if (traced := trace(function, signature_of(arrays), dropped, *static)) is None:
+    if (traced := trace(function, signature_of(arrays), dropped, dtype, *static)) is None:
         return None
     program, names, shape = traced
-    results = np.empty(shape)
+    results = tiling.empty_table(len(names), shape, dtype)
     if program.run((results, *arrays.values())) is None:
         return None
     return dict(zip(names, results, strict=True))
@@ -51,27 +56,27 @@ def run(function: Traceable, arrays: Arrays, dropped: Axes, *static: Any) -> Arr
 
 @functools.lru_cache(256)
 def trace(
-    function: Traceable, signature: Signature, dropped: Axes, *static: Any
+    function: Traceable, signature: Signature, dropped: Axes, dtype: Any, *static: Any
 ) -> tuple[Program, list[str], Shape] | None:
-    """Also the names of the results, and their shape once stacked."""
+    """Also the names of the results, and the shape of each."""
     recorder = Recorder()
     try:
         results, shape = function(recorder, views_of(signature, FIRST_ARRAY + 1), *static)
     except _NotServed:
         return None
-    fields = np.stack(list(result_fields(results).values()))
-    outputs, trailing = math.prod(shape), fields[0, ...].size
+    program, fields = recorder.program, np.stack(list(result_fields(results).values()))
+    outputs, members = math.prod(shape), fields[0, ...].size
+    each = without(shape, dropped) + fields.shape[1:]
+    pitch, size = tiling.empty_table(len(fields), each, dtype).strides[0], np.dtype(dtype).itemsize
+    if program.tiles:
+        outputs, program.tiles.strides[FIRST_ARRAY] = program.tiles.size, size * members
     targets = [
-        View(FIRST_ARRAY, float, (outputs,), (8 * trailing,), 8 * (trailing * outputs * k + member))
+        View(FIRST_ARRAY, np.dtype(dtype), (outputs,), (size * members,), pitch * k + size * member)
         for k in range(len(fields))
-        for member in range(trailing)
+        for member in range(members)
     ]
     recorder.evaluate(list(zip(fields.flat, targets, strict=True)), outputs)
-    return (
-        recorder.program,
-        list(results),
-        (len(fields), *without(shape, dropped), *fields.shape[1:]),
-    )
+    return program, list(results), each
 
 
 @dataclass(frozen=True)
@@ -104,12 +109,10 @@ class Recorder(Symbolic):
 
     def store(self, arrays: Arrays, shape: Shape) -> Arrays:
         """The expressions as views of the scratch, one after another."""
-        size, strides = math.prod(shape), (8,) * len(shape)
-        start = self.program.allocate(size * len(arrays))
-        views = {
-            name: View(SCRATCH, np.dtype(float), shape, strides, start + 8 * size * k)
-            for k, name in enumerate(arrays)
-        }
+        size = math.prod(shape)
+        start, strides = self.program.allocate(size * len(arrays)), (8 * size, *[8] * len(shape))
+        stacked = View(SCRATCH, np.dtype(float), (len(arrays), *shape), strides, start)
+        views = dict(zip(arrays, stacked, strict=True))
         self.evaluate(list(zip(arrays.values(), views.values(), strict=True)), size)
         return views
 
@@ -120,11 +123,13 @@ def add_up(library: Library, terms: Terms, operands: Arrays, axes: Axes) -> Arra
     operands = operands | library.store(centre, collapsed(operands["y_true"].shape, axes))
     if not plan.serves(operands):
         raise _NotServed
-    return plan.add_pass(library.program, terms, operands, axes)
+    sums = plan.add_pass(library.program, terms, operands, axes)
+    return dict(zip(terms.summed(operands), sums, strict=True))
 
 
-def in_memory_order(arrays: Arrays, layout: Layout) -> tuple[Arrays, Layout]:
-    """As `tiling.in_memory_order`, where the results need no reordering."""
+def arrange(library: Library, arrays: Arrays, layout: Layout) -> tuple[Arrays, Layout]:
+    """As `tiling.in_memory_order`, where the results need no reordering; perhaps only a tile."""
+    assert isinstance(library, Recorder)
     shape = arrays["y_true"].shape
     runs, ordered = tiling.memory_runs(arrays, layout)
     outputs = [[a for a in run if shape[a] > 1] for run in runs if run[0] not in layout.axes]
@@ -135,4 +140,16 @@ def in_memory_order(arrays: Arrays, layout: Layout) -> tuple[Arrays, Layout]:
         lengths = tuple([size_along(x.shape, tuple(run)) for run in runs])
         return replace(x, shape=lengths, strides=tuple([x.strides[run[-1]] for run in runs]))
 
-    return {name: joined(x) for name, x in arrays.items()}, ordered
+    views = {name: joined(x) for name, x in arrays.items()}
+    samples, count = size_along(shape, layout.axes), math.prod(without(shape, layout.axes))
+    if samples <= _FEW and count > 4 * TILE and not layout.pooled:
+        axis = collapsed(views["y_true"].shape, ordered.axes).index(count)
+        size = 8 * math.ceil(count / math.ceil(count / TILE) / 8)
+        strides = [0, 0] + [tiling.strides_of(x)[axis] for x in views.values()]
+        workers = count * (samples + 32) // (2 * plan.TASK)
+        library.program.tiles = Tiles(size, count, strides, workers)
+        index = tuple([slice(size if a == axis else None) for a in range(len(runs))])
+        return {name: x[index] for name, x in views.items()}, ordered
+    if count > tiling.TILE or samples * count > host.PIECE:
+        raise _NotServed  # in bounded memory
+    return views, ordered

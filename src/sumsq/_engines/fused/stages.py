@@ -1,7 +1,7 @@
 """Compiled stages with one C signature, so that a whole program is a single call from Python."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import types
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 
 from ..._types import Array
 from .. import threads
@@ -27,10 +27,20 @@ class Stage(NamedTuple):
     workers: int  # the most threads that are worth waking
 
 
+class Tiles(NamedTuple):
+    """Parts of the outputs, each of which goes through all stages while its sums are in cache."""
+
+    size: int
+    outputs: int
+    strides: list[int]  # of each buffer, from one output to the next
+    workers: int
+
+
 @dataclass
 class Program:
     stages: list[Stage] = field(default_factory=list)
     scratch: int = 0  # bytes, which start as zeros
+    tiles: Tiles | None = None
 
     def allocate(self, doubles: int) -> int:
         """An offset in the scratch buffer, at a cache line."""
@@ -52,27 +62,47 @@ class Program:
     def _is_small(self) -> bool:
         return all(stage.workers < 2 for stage in self.stages)
 
-    def run(self, arrays: Iterable[Array]) -> Array | None:
+    def run(self, arrays: Sequence[Array]) -> Array | None:
         """The scratch, or None if a stage said to stop."""
-        memory = np.zeros(self.scratch // 8 + 8)
-        buffers = np.array([x.ctypes.data for x in (memory, *arrays)], np.int64)
-        buffers[SCRATCH] += (skipped := -int(buffers[SCRATCH]) % 64)
+        addresses = [x.ctypes.data for x in arrays]
+        if self.tiles is not None:
+            return self._by_tiles(self.tiles, addresses)
+        scratch, buffers = self._buffers(addresses)
         if self._is_small:
-            holds = _compiled_runner()(self._calls, buffers)
-        else:
-            holds = all(map(functools.partial(_in_threads, buffers), self.stages, self._calls))
-        return memory[skipped // 8 :] if holds else None
+            return scratch if _runner()(self._calls, buffers) else None
+
+        def run_tasks(call: Array, first: int, last: int) -> Any:
+            return _runner()(np.array([[*call[:2], first, last]]), buffers)
+
+        for stage, call in zip(self.stages, self._calls, strict=True):
+            if not _in_threads(functools.partial(run_tasks, call), stage.tasks, stage.workers):
+                return None
+        return scratch
+
+    def _buffers(self, addresses: list[int]) -> tuple[Array, Array]:
+        memory = np.zeros(self.scratch // 8 + 8)
+        skipped = -(start := memory.ctypes.data) % 64
+        return memory[skipped // 8 :], np.array([start + skipped, *addresses], np.int64)
+
+    def _by_tiles(self, tiles: Tiles, addresses: list[int]) -> Array | None:
+        size, outputs, strides, workers = tiles
+
+        def run_tiles(first: int, last: int) -> Any:
+            # A last, partial tile overlaps the one before it.
+            starts = np.minimum(size * np.arange(first, last), outputs - size)
+            scratch, buffers = self._buffers(addresses)
+            return _repeater()(self._calls, buffers + np.outer(starts, strides), scratch)
+
+        return np.zeros(0) if _in_threads(run_tiles, -(-outputs // size), workers) else None
 
 
-def _in_threads(buffers: Array, stage: Stage, call: Array) -> bool:
-    workers = max(1, min(stage.workers, threads.count()))
-    count = min(stage.tasks, 4 * workers) if workers > 1 else 1
-    jobs = [
-        np.array([[*call[:2], stage.tasks * k // count, stage.tasks * (k + 1) // count]])
-        for k in range(count)
-    ]
-    run = _compiled_runner()
-    return all(threads.map_jobs(lambda job: run(job, buffers), jobs, workers))
+def _in_threads(run: Callable[[int, int], bool], tasks: int, workers: int) -> bool:
+    if workers < 2:
+        return run(0, tasks)
+    workers = min(workers, threads.count())
+    jobs = min(tasks, 4 * workers)
+    borders = [tasks * job // jobs for job in range(jobs + 1)]
+    return all(threads.map_jobs(lambda k: run(*borders[k : k + 2]), range(jobs), workers))
 
 
 def _compile(decorator: Any, function: Callable[..., Any], signature: str, key: str) -> Any:
@@ -95,11 +125,11 @@ def compile_stage(function: Callable[..., bool], key: str = "") -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def doubles_at(context: Any, address: Any) -> Any:
+def floats_at(context: Any, address: Any, kind: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], ir.DoubleType().as_pointer())
+        return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
 
-    return types.CPointer(types.float64)(types.int64), generate
+    return types.CPointer(kind.dtype)(types.int64, kind), generate
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -114,6 +144,7 @@ def _call(context: Any, function: Any, table: Any, buffers: Any, first: Any, las
     return types.int64(*[types.int64] * 5), generate
 
 
+@register_jitable  # type: ignore[untyped-decorator]
 def _run(calls: Array, buffers: Array) -> bool:
     done = 0
     for call in calls:
@@ -123,9 +154,22 @@ def _run(calls: Array, buffers: Array) -> bool:
     return done == len(calls)
 
 
+def _repeat(calls: Array, by_tile: Array, scratch: Array) -> bool:
+    for tile in range(len(by_tile)):
+        if not _run(calls, by_tile[tile]):
+            return False
+        scratch[:] = 0
+    return True
+
+
 @functools.cache
-def _compiled_runner() -> Any:
+def _runner() -> Any:
     return compile_function(_run, "b1(i8[:, ::1], i8[::1])")
+
+
+@functools.cache
+def _repeater() -> Any:
+    return compile_function(_repeat, "b1(i8[:, ::1], i8[:, ::1], f8[::1])")
 
 
 def _add_rows(table: Any, buffers: Any, first: int, last: int) -> bool:
@@ -134,7 +178,7 @@ def _add_rows(table: Any, buffers: Any, first: int, last: int) -> bool:
         start = buffers[SCRATCH] + 8 * (table[0] + number * rows * width)
         while rows > 1:
             half, rows = rows // 2, rows - rows // 2
-            sums, parts = doubles_at(start), doubles_at(start + 8 * rows * width)
+            sums = floats_at(start, np.float64)
             for k in range(half * width):
-                sums[k] += parts[k]
+                sums[k] += sums[rows * width + k]
     return True
