@@ -135,14 +135,14 @@ def first_column(x: Any) -> Any:
 
 def ols_peers(y: Any, pred: Any, rival: Any, labels: Any) -> Calls:
     """They give only coefficients, and `lstsq` no intercept."""
-    x, target = as_table(pred), first_column(y)
+    x, y = as_table(pred), first_column(y)
     if isinstance(y, dask.array.Array):
-        return {"lstsq": lambda: dask.array.linalg.lstsq(x.astype(float), target.astype(float))[0]}
-    peers = {"scikit-learn": lambda: sklearn.linear_model.LinearRegression().fit(x, target)}
+        return {"lstsq": lambda: dask.array.linalg.lstsq(x.astype(float), y.astype(float))[0]}
+    peers = {"scikit-learn": lambda: sklearn.linear_model.LinearRegression().fit(x, y)}
     if isinstance(y, jax.Array):
-        peers["lstsq"] = lambda: jax.numpy.linalg.lstsq(x.astype(float), target.astype(float))[0]
+        peers["lstsq"] = lambda: jax.numpy.linalg.lstsq(x.astype(float), y.astype(float))[0]
     if isinstance(y, torch.Tensor):
-        peers["lstsq"] = lambda: torch.linalg.lstsq(x.double(), target.double()[:, None])
+        peers["lstsq"] = lambda: torch.linalg.lstsq(x.double(), y.double()[:, None])
     return peers
 
 
@@ -162,7 +162,9 @@ def prepared(make: Callable[..., Any]) -> Callable[..., Any]:
     return cached
 
 
+target = prepared(first_column)
 fitted = prepared(lambda y, pred: dask.persist(sumsq.ols(pred, first_column(y)))[0])
+earlier = prepared(lambda y, pred: dask.persist(sumsq.moments(y, pred))[0])
 our_metric = prepared(lambda y: sumsq.torchmetrics.R2())
 
 
@@ -182,11 +184,9 @@ def interface_of(x: Any) -> str:
 
 def shares_peers(y: Any, pred: Any, rival: Any, labels: Any) -> Calls:
     def refit() -> list[float]:
-        x, target = np.asarray(as_table(pred), float), np.asarray(first_column(y), float)
+        x, z = np.asarray(as_table(pred), float), np.asarray(first_column(y), float)
         model = sklearn.linear_model.LinearRegression()
-        return [
-            model.fit(x[:, :k], target).score(x[:, :k], target) for k in range(1, x.shape[1] + 1)
-        ]
+        return [model.fit(x[:, :k], z).score(x[:, :k], z) for k in range(1, x.shape[1] + 1)]
 
     return {"a fit for each column": refit}
 
@@ -198,12 +198,6 @@ def variance_peers(y: Any, pred: Any, rival: Any, labels: Any) -> Calls:
 def update_peers(y: Any, pred: Any, rival: Any, labels: Any) -> Calls:
     metrics = {"torchmetrics": torchmetrics.R2Score(), "torcheval": torcheval.metrics.R2Score()}
     return {name: functools.partial(metric.update, pred, y) for name, metric in metrics.items()}
-
-
-def streamed(y: Any, pred: Any) -> Any:
-    half = len(y) // 2
-    first, second = (sumsq.moments(y[s], pred[s]) for s in (slice(half), slice(half, None)))
-    return first.merge(second).decompose().r2
 
 
 def bootstrap_peers(y: Any, pred: Any, rival: Any, labels: Any) -> Calls:
@@ -251,8 +245,13 @@ EVERY = list(INTERFACES)
 CALLS = {  # ours, its peers, the interfaces, the forms, and the largest size
     "r2": (lambda y, p, q, g: sumsq.r2(y, p), r2_peers, EVERY, FORMS, 10**8),
     "decompose": (lambda y, p, q, g: sumsq.decompose(y, p).r2, r2_peers, EVERY, FORMS, 10**8),
-    "moments": (lambda y, p, q, g: sumsq.moments(y, p).packed, r2_peers, EVERY, NARROW, 10**8),
-    "two batches, merged": (lambda y, p, q, g: streamed(y, p), r2_peers, EVERY, NARROW, 10**8),
+    "moments and merge": (
+        lambda y, p, q, g: earlier(y, p).merge(sumsq.moments(y, p)).packed,
+        r2_peers,
+        EVERY,
+        NARROW,
+        10**8,
+    ),
     "metric update": (
         lambda y, p, q, g: our_metric(y).update(p, y),
         update_peers,
@@ -295,10 +294,10 @@ CALLS = {  # ours, its peers, the interfaces, the forms, and the largest size
         VECTORS,
         10**7,
     ),
-    "ols": (lambda y, p, q, g: sumsq.ols(p, first_column(y)).t, ols_peers, EVERY, NARROW, 10**7),
+    "ols": (lambda y, p, q, g: sumsq.ols(p, target(y)).t, ols_peers, EVERY, NARROW, 10**7),
     "predict": (lambda y, p, q, g: fitted(y, p).predict(p), predict_peers, EVERY, NARROW, 10**7),
     "ols and shares": (
-        lambda y, p, q, g: sumsq.ols(p, first_column(y)).shares(),
+        lambda y, p, q, g: sumsq.ols(p, target(y)).shares(),
         shares_peers,
         EVERY,
         NARROW[1:2],

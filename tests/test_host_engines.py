@@ -41,6 +41,34 @@ def test_inputs_of_many_pieces(xp, monkeypatch):
         assert_sums(xp, integers(shape), integers(shape, seed=1), 0)
 
 
+@only("numpy", "torch", "jax32")
+@pytest.mark.parametrize("order", "CF")
+def test_few_rows_of_many_outputs(xp, order):
+    y, pred = (np.asarray(integers((9, 20_011), seed=seed), order=order) for seed in (0, 1))
+    baseline, weights = pred[0] + 0.5, np.arange(9, dtype=np.float32)
+    tss, rss = weights @ np.float64(y - baseline) ** 2, weights @ np.float64(y - pred) ** 2
+    found = xp.decompose(y, pred, weights=weights, baseline=baseline)
+    assert_close(found["tss"], tss, xp.tolerance)
+    assert_close(found["rss"], rss, xp.tolerance)
+    state = xp.moments(y, pred, weights=weights).decompose(baseline=baseline)
+    assert_close(xp.to_numpy(state.fvu), rss / tss, xp.tolerance)
+
+
+@only("numpy")
+def test_one_bad_guess_among_many_outputs(xp):
+    y, where = integers((200, 9001), float) + 2.0**30, np.ones((200, 9001), bool)
+    where[3:, -2] = False  # hidden from the probe
+    expected = np.var(y - 2**30, 0, where=where)
+    assert_close(xp.decompose(y, y, where=where)["variance"], expected, 1e-12)
+
+
+@only("jax32")
+def test_large_jax_arrays_are_rounded_to_the_working_float_first(xp):
+    y = np.tile(np.int32([0, 1, 128, 129]), 20_000) + 2**30  # as floats: 0, 0, 128, 128
+    found = xp.attributes(sumsq.decompose(xp.asarray(y), np.float64(y) + 1))
+    assert (found["variance"], found["mse"]) == (64**2, 0)
+
+
 def normals(shape):
     return np.random.default_rng(0).standard_normal((2, *shape))
 

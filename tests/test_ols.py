@@ -206,7 +206,8 @@ def tall_problem(seed, size, kind):
     extra=st.sampled_from([None, "copy", "constant", "zeros"]),
     masked=st.booleans(),
 )
-def test_tall_inputs_against_exact_normal_equations(seed, kind, extra, masked):
+@only("numpy", "numba")
+def test_tall_inputs_against_exact_normal_equations(xp, seed, kind, extra, masked):
     x, y = tall_problem(seed, 3000, kind)
     where = np.arange(3000) % 3 == 1 if masked else np.ones(3000, bool)
     table = (np.column_stack([with_ones(x), y])[where] * 2**16).astype(np.int64).astype(object)
@@ -220,15 +221,16 @@ def test_tall_inputs_against_exact_normal_equations(seed, kind, extra, masked):
         "zeros": x[:, :1] * 0,
     }
     x = np.hstack([x, more[extra]]) if extra else x
-    fit = sumsq.ols(x, y, where=where if masked else None)
+    fit = xp.call(sumsq.ols, x, y, where=where if masked else None)
     assert fit.rank == 5
     assert_close(fit.coef[:4], swept[1:5, 5].astype(float), 1e-5, fit.stderr[:4])
     assert_close(fit.anova.rss, float(swept[5, 5] / 2**32), 1e-7)
 
 
 @pytest.mark.parametrize("kind", ["plain", "collinear", "trend"])
-def test_tall_inputs_take_the_quick_way_in_bounded_memory(kind):
-    x, y = tall_problem(0, 1_000_000, kind)
+@pytest.mark.parametrize("seed", range(3))
+def test_tall_inputs_take_the_quick_way_in_bounded_memory(kind, seed):
+    x, y = tall_problem(seed, 1_000_000, kind)
     x = np.column_stack([x, x[:, 2]])
     with mock.patch.object(factor, "by_blocks", side_effect=AssertionError):
         tracemalloc.start()
@@ -486,3 +488,35 @@ def test_names_show_what_is_not_nested_or_not_the_predictor():
         sumsq.ols(x[["a", "c"]], Y).f_test(smaller)
     with pytest.raises(ValueError, match="columns"):
         smaller.predict(x["a"])
+
+
+@only("numpy", "torch", "jax32", "dask")
+@pytest.mark.parametrize(
+    ("columns", "dtype", "order", "weighted"),
+    [(1, np.int16, "C", False), (3, np.float16, "F", True), (9, np.float32, "C", False)],
+)
+def test_narrow_fits_of_many_rows_against_statsmodels(xp, sm, columns, dtype, order, weighted):
+    rng = np.random.default_rng(0)
+    x = np.asarray(rng.normal(300, 9, (140_003, columns)), dtype, order)
+    y = np.float32(x @ np.arange(1.0, 1 + columns) + rng.normal(0, 9, len(x)))
+    weights = np.float32(rng.integers(3, size=len(x)) * 2.0**-70 if weighted else np.ones(len(x)))
+    kept = weights > 0
+    expected = sm.WLS(y[kept], with_ones(x[kept]), np.float64(weights[kept])).fit()
+    y[~kept] = np.nan
+    fit = xp.call(sumsq.ols, x, y, weights=weights if weighted else None)
+    assert_close(xp.to_numpy(fit.coef), expected.params[1:], 100 * xp.tolerance)
+    assert_close(xp.to_numpy(fit.stderr), expected.bse[1:], 100 * xp.tolerance)
+    assert_close(xp.to_numpy(fit.anova.rss), expected.ssr, 100 * xp.tolerance)
+    rows = np.tile(x, (8, 1))
+    found = xp.to_numpy(xp.call(fit.predict, rows))
+    assert_close(found, with_ones(rows) @ expected.params, 100 * xp.tolerance)
+
+
+@only("jax32")
+def test_a_large_jax_fit_judges_rank_as_a_traced_one(xp):
+    import jax
+
+    a, b, y = np.random.default_rng(0).normal(size=(3, 70_000)).astype(np.float32)
+    x = xp.asarray(np.column_stack([a, b, np.float32(0.3) * a + b + np.float32(1e-6) * y]))
+    for fit in (sumsq.ols(x, y), jax.jit(sumsq.ols)(x, y)):
+        assert (fit.rank, fit.coef[2], fit.shares("sequential")[2]) == (3, 0, 0)

@@ -186,3 +186,14 @@ def test_few_clusters_take_student_s_quantile(count):
     found = [sumsq.compare(Y, A, B, level=x, clusters=np.arange(40) % count) for x in (0.95, 0.5)]
     wide, narrow = (x.high[0] - x.low[0] for x in found)
     assert_close(wide / narrow, t.ppf(0.975) / t.ppf(0.75), 2e-3)
+
+
+@only("numpy", "numpy-blocks", "dask", "dask-whole")
+@pytest.mark.parametrize("paired", [False, True])
+def test_the_engines_pass_agrees_with_a_cluster_for_each_sample(xp, paired):
+    y, *models = simulation.draw("exponential", (2, 9001, 3), ["good", "rival"][: 1 + paired])
+    options = {"axis": 1, "weights": np.arange(9001.0) % 3, "baseline": y[::-1].copy()}
+    call = sumsq.compare if paired else sumsq.interval
+    found = xp.call(call, y, *models, **options)
+    expected = call(y, *models, clusters=np.arange(9001), **options)
+    assert_close(np.array(list(map(xp.to_numpy, found))), np.array(expected), 1e-11)

@@ -127,12 +127,10 @@ class Moments(NamedTuple):
 
 def report_on(moments: Moments, baseline: Any, pooled: Pooled, report: Report) -> Arrays:
     axes = pooled_axes(pooled, len(_outputs(moments)), _group_axis(moments))
-    given = {"the state": moments.packed} | ({} if baseline is None else {"baseline": baseline})
-    library, arrays = gather(given)
+    given = {} if baseline is None else {"baseline": containers.filled(baseline)}
+    library, arrays = gather({"the state": moments.packed} | given)
     if baseline is not None:
         shape = baseline_shape(shape_of(arrays["baseline"]), _outputs(moments))
-        if (mask := containers.mask_of(baseline)) is not None:
-            arrays["baseline"] = np.where(mask, np.nan, arrays["baseline"])
         arrays["baseline"] = library_of(arrays["baseline"]).xp.reshape(arrays["baseline"], shape)
     return from_state(library, *move_to(library, arrays).values(), pooled=axes, report=report)
 

@@ -60,7 +60,7 @@ class Tasks(NamedTuple):
         return cls(mapped.dask, mapped.name, keys, {a: chunks[f"{a}"] for a in axes}, mapped._meta)
 
     def then(self, function: Callable[[Any], Any]) -> "Tasks":
-        return self._layer(function, self.keys)
+        return self._layer(f"sumsq-{tokenize(self.name, function)}", function, self.keys)
 
     def merged(self, merge: Callable[[list[Any]], Any], axes: Axes) -> "Tasks":
         """Without some axes, along which `merge` joins the results in a fixed order."""
@@ -71,7 +71,7 @@ class Tasks(NamedTuple):
         while (count := len(next(iter(keys.values())))) > 1:
             starts = range(0, count, _FAN_IN)
             parts = {(*at, k): own[k : k + _FAN_IN] for at, own in keys.items() for k in starts}
-            tasks = tasks._layer(merge, parts)
+            tasks = tasks._layer(f"sumsq-merge-{tokenize(tasks.name, merge, axes)}", merge, parts)
             keys = {at: [tasks.keys[(*at, k)] for k in starts] for at in keys}
         chunks = {axis: own for axis, own in self.chunks.items() if axis not in axes}
         return tasks._replace(keys={at: own[0] for at, own in keys.items()}, chunks=chunks)
@@ -82,20 +82,23 @@ class Tasks(NamedTuple):
         `like` is one such result. The axes of the grid follow some `leading` ones.
         """
         if not isinstance(like, (dict, list)):
-            return self._as_array(_same, like, leading)
+            return self._as_array("result", _same, like, leading)
         picks = like if isinstance(like, dict) else range(len(like))
-        found = {k: self._as_array(operator.itemgetter(k), like[k], leading) for k in picks}
+        found = {k: self._as_array(k, operator.itemgetter(k), like[k], leading) for k in picks}
         return found if isinstance(like, dict) else list(found.values())
 
-    def _as_array(self, pick: Callable[[Any], Array], like: Array, leading: int) -> Array:
+    def _as_array(
+        self, label: object, pick: Callable[[Any], Array], like: Array, leading: int
+    ) -> Array:
         before, after = like.shape[:leading], like.shape[leading + len(self.chunks) :]
         keys = {(0,) * len(before) + at + (0,) * len(after): key for at, key in self.keys.items()}
-        picked = self._layer(pick, keys)
+        picked = self._layer(f"{label}-{self.name}", pick, keys)
         chunks = (*[(n,) for n in before], *self.chunks.values(), *[(n,) for n in after])
         return dask.array.Array(picked.graph, picked.name, chunks, like.dtype, self.meta)
 
-    def _layer(self, function: Callable[[Any], Any], arguments: dict[Index, Any]) -> "Tasks":
-        name = f"sumsq-{tokenize(self.name, function, next(iter(arguments)))}"
+    def _layer(
+        self, name: str, function: Callable[[Any], Any], arguments: dict[Index, Any]
+    ) -> "Tasks":
         layer = MaterializedLayer({(name, *at): (function, x) for at, x in arguments.items()})
         graph = HighLevelGraph(
             {**self.graph.layers, name: layer}, {**self.graph.dependencies, name: {self.name}}

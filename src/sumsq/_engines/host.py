@@ -13,7 +13,7 @@ from .._types import Arrays, Axes
 from . import blocks, segments, standard, tiling
 
 SMALL = 4096  # elements, up to which NumPy arrays are not worth cutting into blocks
-FUSED_FROM = 2**16  # elements
+FUSED_FROM = 2**14  # elements
 PIECE = 2**26  # elements for one call of an engine, which bounds its partial sums
 
 # Held while Numba is imported or compiles, so that no child is forked with its locks taken.

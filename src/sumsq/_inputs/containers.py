@@ -85,6 +85,11 @@ def mask_of(data: Any) -> Array | None:
     return data.mask if isinstance(data, ma.MaskedArray) and data.mask is not ma.nomask else None
 
 
+def filled(data: Any) -> Any:
+    """With NaN for the values that are masked."""
+    return data if (mask := mask_of(data)) is None else np.where(mask, np.nan, data)
+
+
 def axis_labels(data: Any) -> list[Any]:
     """The labels along each axis of a container, or None where it has none."""
     if hasattr(data, "iloc"):

@@ -45,18 +45,18 @@ def by_chunks(call: Call, plan: Plan) -> Arrays:
 
     library, operands, layout = call[:3]
     arrays, pooled = chunks.lined_up(operands, layout), layout.samples_first().pooled
-    if whole := chunks.without_merging(functools.partial(in_memory, plan=plan), arrays, layout):
+    if whole := chunks.without_merging(in_memory, plan, arrays, layout):
         return whole
     found = library.run(_scores, *_first_passes(call, plan), pooled=pooled)
     arrays.pop("baseline", None)
-    task = functools.partial(_sums_of_chunk, plan, tuple(found))
-    parts = chunks.for_chunks(task, arrays, layout, layout.axes, *found.values())
+    task = functools.partial(_sums_of_chunk, tuple(found))
+    parts = chunks.for_chunks(task, plan, arrays, layout, layout.axes, *found.values())
     like = np.zeros((plan.bins or 1, *found["estimate"].shape[1:], 2 if plan.bins else 3))
     sums = parts.merged(sum, layout.axes).as_arrays(like)
     return library.run(_bounds, sums, found, plan=plan, pooled=pooled)
 
 
-def _sums_of_chunk(plan: Plan, names: tuple[str, ...], call: Call, *found: Array) -> Array:
+def _sums_of_chunk(names: tuple[str, ...], call: Call, plan: Plan, *found: Array) -> Array:
     call = call._replace(operands=move_to(call.library, call.operands))
     return call.library.run(lambda _: _sums(call, dict(zip(names, found, strict=True)), plan))
 

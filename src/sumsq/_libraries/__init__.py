@@ -17,16 +17,18 @@ __all__ = ["NUMPY", "Gpu", "Library", "elementwise", "library_of"]
 
 def library_of(x: Array) -> Library:
     """The library of `x`. Host data of every kind belongs to NumPy."""
+    if type(x) is np.ndarray:
+        return NUMPY
     if (torch := sys.modules.get("torch")) and isinstance(x, torch.Tensor):
         from .torch import Torch
 
         return Torch.on(x.device)
-    if isinstance(x, (np.ndarray, np.generic, list, tuple, float, int)):
-        return NUMPY
     if (jax := sys.modules.get("jax")) and isinstance(x, jax.Array):
         from .jax import current
 
         return current()
+    if isinstance(x, (np.ndarray, np.generic, list, tuple, float, int)):
+        return NUMPY
     if (cupy := sys.modules.get("cupy")) and isinstance(x, cupy.ndarray):
         from .cupy import CuPy
 

@@ -196,11 +196,6 @@ class Library:
         parts = zip(*[self.split(x, int(rows)) for x in arrays.values()], strict=True)
         return [dict(zip(arrays, part, strict=True)) for part in parts]
 
-    def by_rows(self, function: Callable[..., Array], x: Array, width: int, *small: Array) -> Array:
-        """`run`, for a function that gives `width` columns for each row of `x`."""
-        chunks = self.chunks({"x": x}, max(64, self.chunk / x.shape[1]))
-        return self.xp.concat([self.run(function, part["x"], *small) for part in chunks], axis=-2)
-
     def fold_rows(
         self,
         function: Callable[[Arrays], Result],

@@ -35,10 +35,6 @@ class Dask(Library):
         kept = tuple([axis for axis in range(ndim) if axis not in dropped])
         return Tasks.for_blocks(task, leaves, kept).as_arrays(like)
 
-    def by_rows(self, function: Callable[..., Array], x: Array, width: int, *small: Array) -> Array:
-        task = functools.partial(_run, function, {}, [None] * (1 + len(small)))
-        return Tasks.for_blocks(task, [x], (0,), small).as_arrays(np.zeros((1, width)))
-
     def on_host(self, function: Callable[..., Array], *arrays: Array) -> Array:
         return dask.array.map_blocks(function, *arrays, dtype=float)
 

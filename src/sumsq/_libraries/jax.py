@@ -136,7 +136,7 @@ class _OneCpu(Jax):
         """Outside a trace, the fused engine is faster than XLA, and serves every shape."""
         if any(isinstance(x, jax.core.Tracer) for x in arrays.values()):
             return None
-        if not (elements and host.is_fused(elements)):
+        if not (elements and host.is_fused(elements // 4)):  # XLA has less to do in Python
             return None
         views = {name: np.asarray(x) for name, x in arrays.items()}
         for name, x in views.items():  # rounded as they would be in a trace

@@ -5,14 +5,16 @@ import functools
 import numpy as np
 
 from .._engines.graph import Tasks
-from .._inputs.gathering import move_to
+from .._inputs import containers
+from .._inputs.gathering import gather, move_to
 from .._libraries import library_of
 from .._routes.chunks import as_dask, read_chunks
 from .._shapes import shape_of
 from .._types import Array, Arrays, Shape
 from . import factor
 from .factor import Factor
-from .ols import by_whole_rows, factor_of
+from .ols import as_tables, by_whole_rows, factor_of
+from .predict import MODEL, predict
 from .solve import Model, solve
 
 
@@ -20,21 +22,22 @@ def solve_chunks(samples: Arrays, model: Model) -> Arrays:
     arrays = as_dask(samples)
     task = functools.partial(_factor_of_chunk, {name: shape_of(x) for name, x in arrays.items()})
     found = Tasks.for_blocks(task, list(arrays.values()), (0,)).merged(_merge, (0,))
-    like = _solution_like(samples["x"].shape[1], samples["y"].shape[1], model)
+    like = _solution_like(samples["x"].shape[1:], samples["y"].shape[1:], model)
     solution: Arrays = found.then(functools.partial(_solve, model)).as_arrays(like)
     return solution
 
 
 @functools.lru_cache(16)
-def _solution_like(predictors: int, targets: int, model: Model) -> Arrays:
-    shapes: dict[str, Shape] = {"x": (0, predictors), "y": (0, targets)}
+def _solution_like(predictors: Shape, targets: Shape, model: Model) -> Arrays:
+    shapes: dict[str, Shape] = {"x": (0, *predictors), "y": (0, *targets)}
     return _solve(model, _factor_of_chunk(shapes, *map(np.zeros, shapes.values())))
 
 
 def _factor_of_chunk(shapes: dict[str, Shape], *chunks: Array) -> Factor:
     """With a row for each column of [1 x], however few the samples."""
     library, samples = read_chunks(dict(zip(shapes, chunks, strict=True)), shapes)
-    found = library.run(factor_of, move_to(library, by_whole_rows(samples)))
+    samples = as_tables(move_to(library, by_whole_rows(samples)))
+    found = library.run(factor_of, samples)
     height, width = found.rows.shape
     zeros = library.full((1 + samples["x"].shape[1] - height, width), 0.0)
     return found._replace(rows=library.xp.concat([found.rows, zeros]))
@@ -47,3 +50,14 @@ def _merge(parts: list[Factor]) -> Factor:
 
 def _solve(model: Model, found: Factor) -> Arrays:
     return library_of(found.rows).run(solve, found, model=model)
+
+
+def predict_chunks(arrays: Arrays, is_single: bool) -> Array:
+    *model, x = as_dask(arrays).values()
+    tasks = Tasks.for_blocks(functools.partial(_predict_chunk, is_single), [x], (0,), model)
+    return tasks.as_arrays(np.zeros((1,) if is_single else (1, model[0].shape[1])))
+
+
+def _predict_chunk(is_single: bool, x: Array, *model: Array) -> Array:
+    library, arrays = gather(dict(zip(MODEL, model, strict=True)) | {"x": containers.filled(x)})
+    return predict(library, arrays, is_single)

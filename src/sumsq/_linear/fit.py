@@ -3,18 +3,17 @@
 import math
 from typing import Any, Literal, NamedTuple
 
-import numpy as np
-
 from .. import _statistics, _table
 from .._anova import Anova
 from .._centring import Averages
 from .._decomposition import Decomposition
 from .._inputs import containers, pairing
-from .._inputs.gathering import check_same_library, gather, move_to
+from .._inputs.gathering import check_same_library, gather
 from .._libraries import NUMPY, Library, library_of
 from .._shapes import shape_of
 from .._static import Labels, Marks, labels_in, refuse_tuple_arithmetic, static_labels
 from .._types import Array, Arrays
+from .predict import MODEL, predict
 from .shares import MAX_SHAPLEY, shares_of
 
 
@@ -80,20 +79,15 @@ class Fit(NamedTuple):
     def predict(self, x: Any) -> Array:
         """The fitted values at new rows, which have the columns of the `x` that was fitted."""
         pairing.check_columns("x", x, labels_in(self.names).get("predictors"))
-        given = {
-            name: self.solution[name] for name in ("coef", "x_pivots", "y_pivots", "at_pivots")
-        }
-        library, arrays = gather(given | {"x": x})
+        library, arrays = gather(
+            {name: self.solution[name] for name in MODEL} | {"x": containers.filled(x)}
+        )
         shape, count = shape_of(arrays["x"]), self.solution["x_pivots"].shape[-1]
         if shape[1:] != (count,) and not (len(shape) == 1 == count):
             raise ValueError(
                 f"x has shape {shape}: give it a row for each sample, and {count} columns"
             )
-        if (mask := containers.mask_of(x)) is not None:
-            arrays["x"] = np.where(mask, np.nan, arrays["x"])
-        *model, rows = move_to(library, arrays).values()
-        rows = rows if len(shape) == 2 else rows[:, None]
-        return self._by_target(library.by_rows(_predict, rows, model[2].shape[-1], *model))
+        return predict(library, arrays, bool(self.is_single))
 
     def f_test(self, smaller: "Fit") -> Anova:
         """What this fit adds to a `smaller` one, of some of its columns and the same samples."""
@@ -198,13 +192,6 @@ def _two_sided(t: Array, freedom: Array) -> Array:
     from scipy.special import stdtr
 
     return 2 * stdtr(freedom, -abs(t))
-
-
-def _predict(library: Library, x: Array, coef: Array, *pivots: Array) -> Array:
-    if coef.shape[-2] == x.shape[1]:
-        return library.cast(x) @ coef
-    x_pivots, y_pivots, at_pivots = (row[..., None, :] for row in pivots)
-    return y_pivots + ((library.cast(x) - x_pivots) @ coef[..., 1:, :] + at_pivots)
 
 
 def _anova(library: Library, fit: Arrays) -> Arrays:

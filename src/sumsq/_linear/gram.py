@@ -67,7 +67,10 @@ def _orthogonal_guess(probe: Factor) -> Guess:
     identity, inverse = np.eye(width), inverse[:, :rank] / scale[:, None]
     triangle, effects = np.hsplit(vectors[:, :rank].T @ probe.rows, [width])
     # A column that the others span becomes what they leave of it.
-    forward = np.hstack([inverse, (identity - inverse @ triangle)[:, ~is_kept]])
+    rest = (identity - inverse @ triangle)[:, ~is_kept]
+    spanned = triangle @ rest  # by rounding, beside nearly collinear columns
+    triangle[:, ~is_kept] += spanned
+    forward = np.hstack([inverse, rest - inverse @ spanned])
     back = np.vstack([triangle, identity[~is_kept]])
     return Guess(probe.pivots, inverse @ effects, forward, back, dropped=width - rank)
 

@@ -41,7 +41,7 @@ def ols(x: Any, y: Any, *, intercept: bool = True, weights: Any = None, where: A
     given = {name: data for name, data in given.items() if data is not None or name in "xy"}
     pairing.check_first_dims(given)
     library, arrays = gather(given)
-    samples = _as_columns(given, arrays)
+    samples = _by_role(given, arrays)
     is_coarse = library_of(arrays["x"]).is_coarse(arrays["x"])
     model = Model(bool(intercept), Rounding.of(library, is_coarse))
     if library.is_lazy:
@@ -56,7 +56,7 @@ def ols(x: Any, y: Any, *, intercept: bool = True, weights: Any = None, where: A
     return Fit(solution, marks(model.intercept), marks(arrays["y"].ndim == 1), labels)
 
 
-def _as_columns(given: Arrays, arrays: Arrays) -> Arrays:
+def _by_role(given: Arrays, arrays: Arrays) -> Arrays:
     """The operands by role, each with a row for each sample."""
     samples, size = {}, shape_of(arrays["x"])[:1]
     for name, x in arrays.items():
@@ -72,12 +72,16 @@ def _as_columns(given: Arrays, arrays: Arrays) -> Arrays:
         samples[role_of(name, x)] = x
         if (mask := containers.mask_of(given[name])) is not None:
             samples["masked_" + name] = mask
-    return by_whole_rows({name: x if x.ndim == 2 else x[:, None] for name, x in samples.items()})
+    return by_whole_rows(samples)
+
+
+def as_tables(samples: Arrays) -> Arrays:
+    return {name: x if x.ndim == 2 else x[:, None] for name, x in samples.items()}
 
 
 def by_whole_rows(samples: Arrays) -> Arrays:
     """A masked value leaves out its sample."""
-    masks = {name: x for name, x in samples.items() if name.startswith("masked_")}
+    masks = as_tables({name: x for name, x in samples.items() if name.startswith("masked_")})
     if any(name.endswith("_y") and (x != x[:, :1]).any() for name, x in masks.items()):
         raise ValueError("the targets in y are masked at different samples: fit each by itself")
     return samples | {name: x.any(1, keepdims=True) for name, x in masks.items()}
@@ -95,4 +99,4 @@ def _plainly(library: Library, samples: Arrays, *, model: Model) -> Arrays:
 def _solve(library: Library, samples: Arrays, *, model: Model) -> Arrays:
     plain = functools.partial(_plainly, library, model=model)
     smooth = functools.partial(solve_smoothly, library, model=model)
-    return library.unless_differentiated(plain, smooth, samples)
+    return library.unless_differentiated(plain, smooth, as_tables(samples))

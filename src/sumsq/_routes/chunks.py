@@ -1,7 +1,7 @@
 """Dask arrays: the state of each chunk from the usual engines, and a tree of merges above."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import dask.array
@@ -23,15 +23,14 @@ from .summarize import summarize
 def summarize_chunks(call: Call, report: Report) -> Arrays:
     library, operands, layout = call[:3]
     arrays = lined_up(operands, layout)
-    if found := without_merging(functools.partial(summarize, report=report), arrays, layout):
+    if found := without_merging(summarize, report, arrays, layout):
         return found
 
     baseline = arrays.pop("baseline", None)
     every = tuple(range(len(layout.shape)))
     outputs = without(every, layout.axes)
     groups = () if layout.num_groups is None else (layout.num_groups,)
-    state = functools.partial(_state_of, Report(report.terms, _state.pack))
-    states = for_chunks(state, arrays, layout._replace(pooled=()), every)
+    states = for_chunks(_state_of, report.terms, arrays, layout._replace(pooled=()), every)
     like = np.zeros((*groups, *[1] * len(outputs), *_state.SHAPE))
     packed = states.merged(_merge, layout.axes).as_arrays(like, len(groups))
     if report.derive is _state.pack:
@@ -50,8 +49,8 @@ def summarize_chunks(call: Call, report: Report) -> Arrays:
     return from_state(library, packed, *constant, pooled=pooled, report=report)
 
 
-def _state_of(report: Report, call: Call) -> Array:
-    return summarize(call, report)["packed"]
+def _state_of(call: Call, terms: tuple[str, ...]) -> Array:
+    return summarize(call, Report(terms, _state.pack))["packed"]
 
 
 def _merge(states: list[Array]) -> Array:
@@ -60,40 +59,57 @@ def _merge(states: list[Array]) -> Array:
 
 
 def without_merging(
-    function: Callable[[Call], Arrays], arrays: Arrays, layout: Layout
+    function: Callable[[Call, Any], Arrays], option: Hashable, arrays: Arrays, layout: Layout
 ) -> Arrays | None:
-    """`function` of each chunk, if each has all the samples of its results."""
+    """`function(call, option)` of each chunk, if each has all the samples of its results."""
     if any(x.numblocks[axis] > 1 for x in arrays.values() for axis in layout.merged):
         return None
     kept = without(tuple(range(len(layout.shape))), layout.merged)
-    one = [np.zeros((1,) * x.ndim, x.dtype) for x in arrays.values()]
-    like = _call_on_chunk(function, tuple(arrays), layout, *one)
-    tasks = for_chunks(function, arrays, layout, kept)
+    like = _result_like(function, option, layout, *[x.dtype for x in arrays.values()])
+    tasks = for_chunks(function, option, arrays, layout, kept)
     found: Arrays = tasks.as_arrays(like, leading=int(layout.num_groups is not None))
     return found
 
 
+@functools.lru_cache(16)
+def _result_like(
+    function: Callable[..., Any], option: Hashable, layout: Layout, *dtypes: Any
+) -> Any:
+    one = [np.zeros((1,) * len(layout.shape), dtype) for dtype in dtypes]
+    return _call_on_chunk(function, option, tuple(dict(layout.shapes)), layout, *one)
+
+
 def for_chunks(
-    function: Callable[..., Any], arrays: Arrays, layout: Layout, axes: Axes, *shared: Array
+    function: Callable[..., Any],
+    option: Any,
+    arrays: Arrays,
+    layout: Layout,
+    axes: Axes,
+    *shared: Array,
 ) -> Tasks:
-    """`function(call, *shared)` for chunks that are cut along `axes`."""
-    task = functools.partial(_call_on_chunk, function, tuple(arrays), layout)
+    """`function(call, option, *shared)` for chunks that are cut along `axes`."""
+    task = functools.partial(_call_on_chunk, function, option, tuple(arrays), layout)
     return Tasks.for_blocks(task, list(arrays.values()), axes, shared)
 
 
 def _call_on_chunk(
-    function: Callable[..., Any], names: tuple[str, ...], layout: Layout, *arrays: Array
+    function: Callable[..., Any],
+    option: Any,
+    names: tuple[str, ...],
+    layout: Layout,
+    *arrays: Array,
 ) -> Any:
     library, operands = read_chunks(dict(zip(names, arrays, strict=False)), dict(layout.shapes))
     shapes = tuple([(name, tuple(x.shape)) for name, x in operands.items()])
-    return function(Call(library, operands, layout._replace(shapes=shapes)), *arrays[len(names) :])
+    call = Call(library, operands, layout._replace(shapes=shapes))
+    return function(call, option, *arrays[len(names) :])
 
 
 def read_chunks(chunks: Arrays, shapes: dict[str, Shape]) -> tuple[Library, Arrays]:
     """Inside a task: the operands, masks among them. `shapes` are those of the whole arrays."""
     masks, (first, lead) = {}, next(iter(chunks.items()))
     for name, x in chunks.items():
-        lengths = zip(shapes[name], x.shape, lead.shape, strict=True)
+        lengths = zip(shapes[name], x.shape, lead.shape, strict=False)
         if any(whole == UNKNOWN and own != other for whole, own, other in lengths):
             raise ValueError(
                 f"a chunk of {first} has shape {lead.shape} and that of {name} {x.shape}: filter "

@@ -53,8 +53,9 @@ def _scatter(
     return types.void(key, at, down, across, pair, pair), _emitter(simd.emit_scatter, key)
 
 
-def _register(variant: simd.Variant) -> str:
-    files = [inspect.getfile(type(variant.terms)), inspect.getfile(_terms), inspect.getfile(simd)]
+@functools.cache
+def _register(variant: simd.Variant, kind: type) -> str:
+    files = [inspect.getfile(kind), inspect.getfile(_terms), inspect.getfile(simd)]
     sources = b"".join(Path(file).read_bytes() for file in files)
     key = hashlib.sha256(repr(variant).encode() + sources).hexdigest()[:16]
     _variants[key] = variant
@@ -82,9 +83,13 @@ def _go_to_block(
     return rows, columns
 
 
-@functools.cache
 def compile_kernel(variant: simd.Variant) -> Any:
-    key = _register(variant)
+    return _compile_kernel(_register(variant, type(variant.terms)))
+
+
+@functools.cache
+def _compile_kernel(key: str) -> Any:
+    variant = _variants[key]
     width, lanes, along_samples = len(variant.operands) + 1, simd.LANES, variant.along_samples
 
     def kernel(table: Any, buffers: Any, first: int, last: int) -> bool:
@@ -141,7 +146,7 @@ def compile_kernel(variant: simd.Variant) -> Any:
 
 @functools.cache
 def compile_group_kernel(variant: simd.Variant) -> Any:
-    key, width, lanes = _register(variant), len(variant.operands) + 1, simd.LANES
+    key, width, lanes = _register(variant, _terms.Terms), len(variant.operands) + 1, simd.LANES
 
     def group_kernel(
         grid: Array, samples: int, outputs: int, table: Array, owners: Array, moved: Array

@@ -59,7 +59,7 @@ def add_up_stacked(
     return names, np.ndarray(sums.shape, float, scratch, sums.offset, sums.strides)
 
 
-@functools.lru_cache(256)
+@functools.lru_cache(256, typed=True)  # named tuples of different types may be equal
 def _one_pass(
     terms: Summands, signature: Signature, axes: Axes, arrange: Callable[[Arrays], Arrays]
 ) -> tuple[Program, list[str], View]:
