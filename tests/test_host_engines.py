@@ -14,7 +14,7 @@ from integers import assert_sums, integers
 from processes import run_python
 
 import sumsq
-from sumsq import _state
+from sumsq._core import streaming
 from sumsq._engines import blocks, host
 from sumsq._libraries import NUMPY
 
@@ -147,7 +147,7 @@ def test_a_compiled_merge_gives_the_bits_of_the_plain_one(xp):
     a, b = np.random.default_rng(0).lognormal(0, 9, (2, 3, 6001, 2, 11))
     a[0, :9], a[1, 0, 0, 2], b[1, 1, 0, 1], b[0, 5:20] = 0, np.nan, np.inf, 0
     merged = xp.call(lambda a, b: sumsq.Moments(a).merge(sumsq.Moments(b)).packed, a, b)
-    np.testing.assert_array_equal(xp.to_numpy(merged), NUMPY.run(_state.merge, a, b))
+    np.testing.assert_array_equal(xp.to_numpy(merged), NUMPY.run(streaming.merge, a, b))
 
 
 @only("numpy-blocks", "numba", "torch")

@@ -5,14 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _reports, _state, _table
+from . import _table
+from ._core import reports, streaming
+from ._core.statistics import adjusted, ratio, sum_of
 from ._engines.standard import sum_arrays
 from ._inputs.arguments import prepare
 from ._inputs.labelled import labels_of
 from ._libraries import Library, elementwise, library_of
 from ._routes.summarize import summarize
 from ._static import Labels, labels_in, refuse_tuple_arithmetic
-from ._statistics import adjusted, ratio, sum_of
 from ._types import Array, Arrays
 
 _COLUMNS = ("ess", "rss", "df_model", "df_resid", "f", "p_value", "r2", "adjusted_r2")
@@ -128,7 +129,7 @@ def anova(
         raise ValueError(
             f"y has shape {tuple(call.operands['y_true'].shape)}: give it the shape (n,) or (n, m)"
         )
-    packed = summarize(call, _reports.TARGET_MOMENTS)["packed"]
+    packed = summarize(call, reports.TARGET_MOMENTS)["packed"]
     squares = call.library.by_outputs(_between_and_within, packed.ndim - 2, (0,), packed)
     return Anova(squares, labels_of(call._replace(labels=None), y))
 
@@ -136,8 +137,8 @@ def anova(
 def _between_and_within(library: Library, packed: Array) -> Arrays:
     xp = library.xp
     if packed.shape[0] == 0:
-        packed = _state.empty(library, outputs=(1, *packed.shape[1:-2]))
-    count, weights, pivots, values = _state.unpack(library, packed)
+        packed = streaming.empty(library, outputs=(1, *packed.shape[1:-2]))
+    count, weights, pivots, values = streaming.unpack(library, packed)
     sums = {"count": count, "weight": weights, "groups": library.cast(weights != 0)}
     sums = sum_arrays(library, sums, (0,))
     shares = library.divide(weights, library.where(sums["weight"] != 0, sums["weight"], 1.0))

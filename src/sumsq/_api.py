@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from . import _reports
+from ._core import reports
 from ._decomposition import Decomposition
 from ._inputs.arguments import prepare
 from ._inputs.labelled import labelled, labels_of
@@ -38,7 +38,7 @@ def moments(
     call = prepare(
         {"y_true": y_true, "y_pred": y_pred}, axis, weights, where, nan_policy, groups, num_groups
     )
-    packed = summarize(call, _reports.MOMENTS)["packed"]
+    packed = summarize(call, reports.MOMENTS)["packed"]
     return Moments(packed, marks(0 if groups is None else packed.ndim - 2))
 
 
@@ -89,7 +89,7 @@ def decompose(
         baseline,
         pooled,
     )
-    squares = summarize(call, _reports.DECOMPOSITION)
+    squares = summarize(call, reports.DECOMPOSITION)
     names = labels_of(call, y_true, y_pred)
     return Decomposition(squares, marks(baseline is not None), marks(bool(pooled)), names)
 
@@ -126,7 +126,7 @@ def fvu(
         baseline,
         pooled,
     )
-    return labelled(summarize(call, _reports.FVU)["fvu"], "fvu", call, y_true, y_pred, groups)
+    return labelled(summarize(call, reports.FVU)["fvu"], "fvu", call, y_true, y_pred, groups)
 
 
 def r2(
@@ -159,4 +159,4 @@ def r2(
         baseline,
         pooled,
     )
-    return labelled(summarize(call, _reports.R2)["r2"], "r2", call, y_true, y_pred, groups)
+    return labelled(summarize(call, reports.R2)["r2"], "r2", call, y_true, y_pred, groups)

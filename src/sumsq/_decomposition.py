@@ -5,9 +5,9 @@ import numbers
 from typing import Any, NamedTuple
 
 from . import _table
+from ._core.statistics import adjusted, ratio, sum_of
 from ._libraries import Library, elementwise
 from ._static import Labels, Marks, labels_in, refuse_tuple_arithmetic
-from ._statistics import adjusted, ratio, sum_of
 from ._types import Array, Arrays
 
 _ATTRIBUTES = (

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from . import _reports
+from ._core import reports
 from ._inputs.arguments import prepare
 from ._libraries import NUMPY, library_of
 from ._moments import Moments, report_on
@@ -14,7 +14,7 @@ def state_of(y_true: Any, y_pred: Any, axis: Axis, mask: Any, weights: Any, besi
     """Host data follows the array `beside`."""
     call = prepare({"y_true": y_true, "y_pred": y_pred}, axis, weights, mask, "propagate")
     call = call._replace(library=library_of(beside)) if call.library is NUMPY else call
-    return summarize(call, _reports.FVU_MOMENTS, is_repeated=True)["packed"]
+    return summarize(call, reports.FVU_MOMENTS, is_repeated=True)["packed"]
 
 
 def merged(state: Array, other: Array) -> Array:
@@ -22,4 +22,4 @@ def merged(state: Array, other: Array) -> Array:
 
 
 def fvu(state: Array, baseline: Any, pooled: Pooled) -> Array:
-    return report_on(Moments(state), baseline, pooled, _reports.FVU)["fvu"]
+    return report_on(Moments(state), baseline, pooled, reports.FVU)["fvu"]

@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _state
+from ._core import streaming
+from ._core.reports import DECOMPOSITION, Report, from_state
+from ._core.terms import ALL_TERMS
 from ._decomposition import Decomposition
 from ._inputs import containers
 from ._inputs.arguments import by_position, check_num_groups
@@ -13,11 +15,9 @@ from ._inputs.axes import check_axes, pooled_axes, sample_axes
 from ._inputs.gathering import check_same_library, gather, move_to
 from ._inputs.placing import baseline_shape
 from ._libraries import Library, library_of
-from ._reports import DECOMPOSITION, Report, from_state
 from ._routes.merging import merge_states
 from ._shapes import shape_of, without
 from ._static import Marks, marks, refuse_tuple_arithmetic
-from ._terms import ALL_TERMS
 from ._types import Array, Arrays, Axis, Pooled, Shape
 
 _FORMAT = 1
@@ -50,7 +50,7 @@ class Moments(NamedTuple):
         outputs = without(shape, sample_axes(axis, shape))
         if groups := check_num_groups(num_groups):
             outputs = (groups, *outputs)
-        packed = library.put_beside(library.run(_state.empty, outputs=outputs), arrays["y_true"])
+        packed = library.put_beside(library.run(streaming.empty, outputs=outputs), arrays["y_true"])
         return cls(packed, marks(len(outputs) if groups else 0))
 
     def merge(self, *others: "Moments") -> "Moments":
@@ -76,7 +76,7 @@ class Moments(NamedTuple):
         axes = check_axes("axis", axis, len(_outputs(self)))
         library, group_axis = library_of(self.packed), _group_axis(self)
         packed = library.by_outputs(
-            _state.reduce, self.packed.ndim - 2, axes, self.packed, axes=axes
+            streaming.reduce, self.packed.ndim - 2, axes, self.packed, axes=axes
         )
         if group_axis is None or group_axis in axes:
             return Moments(packed)

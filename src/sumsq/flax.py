@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from . import _metrics, _state
+from . import _metrics
+from ._core import streaming
 from ._types import Array, Axis, Pooled, Shape
 
 __all__ = ["FVU", "R2"]
@@ -36,7 +37,7 @@ class FVU(nnx.Metric):  # type: ignore[misc]
         self.pooled = tuple(pooled) if isinstance(pooled, list) else pooled
         self.baseline = None if baseline is None else nnx.data(jnp.asarray(baseline, float))
         shape = outputs or (() if self.baseline is None else self.baseline.shape)
-        self.moments = nnx.metrics.MetricState(jnp.zeros((*shape, *_state.SHAPE)))
+        self.moments = nnx.metrics.MetricState(jnp.zeros((*shape, *streaming.SHAPE)))
 
     def reset(self) -> None:
         """Forget all batches."""

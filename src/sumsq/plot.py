@@ -10,13 +10,13 @@ import numpy as np
 
 from . import _table
 from ._api import fvu
+from ._core.terms import is_flag
 from ._decomposition import Decomposition
 from ._inputs import containers
 from ._inputs.arguments import prepare
 from ._inputs.labelled import labels_of
 from ._libraries import NUMPY
 from ._static import labels_in
-from ._terms import is_flag
 from ._types import Array
 
 __all__ = ["fit", "parts"]

@@ -10,7 +10,7 @@ import sklearn.metrics
 from sklearn.metrics import explained_variance_score as _their_explained_variance
 from sklearn.metrics import r2_score as _their_r2
 
-from . import _reports
+from ._core import reports
 from ._inputs.arguments import prepare
 from ._libraries import NUMPY, library_of
 from ._routes.summarize import summarize
@@ -59,9 +59,9 @@ def _score(
     options = {"multioutput": multioutput, "force_finite": force_finite}
     ask = functools.partial(theirs, y_true, y_pred, sample_weight=weights, **options)
     report, part, whole = (
-        (_reports.FVU_SQUARES, "residual", "total")
+        (reports.FVU_SQUARES, "residual", "total")
         if theirs is _their_r2
-        else (_reports.DECOMPOSITION, "var_e", "var_y")
+        else (reports.DECOMPOSITION, "var_e", "var_y")
     )
     # As in scikit-learn, the others follow y_pred.
     target, own = (

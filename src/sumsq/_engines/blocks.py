@@ -5,9 +5,9 @@ import math
 
 import numpy as np
 
+from .._core.terms import Summands, is_flag, product
 from .._libraries import NUMPY
 from .._shapes import size_along, without
-from .._terms import Summands, is_flag, product
 from .._types import Array, Arrays, Axes
 from . import threads, tiling
 

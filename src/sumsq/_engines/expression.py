@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from .._core.terms import is_flag
 from .._libraries import Library
-from .._terms import is_flag
 from .._types import Array, Arrays, Shape
 
 FLAG_OPERATIONS = ("<", "<=", "==", "!=", "&", "|", "!")

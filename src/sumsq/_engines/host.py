@@ -7,8 +7,8 @@ import sys
 import threading
 from typing import Any
 
+from .._core.terms import Summands, Terms
 from .._libraries import Library
-from .._terms import Summands, Terms
 from .._types import Arrays, Axes
 from . import blocks, segments, standard, tiling
 

@@ -3,8 +3,8 @@
 import math
 from typing import NamedTuple
 
+from .._core.terms import Terms, is_centre, product
 from .._libraries import Library
-from .._terms import Terms, is_centre, product
 from .._types import Array, Arrays, Axes
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import TypeAlias
 
+from .._core.terms import Factors, Summands
 from .._libraries import Library
-from .._terms import Factors, Summands
 from .._types import Array, Arrays, Axes
 
 Lengths: TypeAlias = dict[int, int]  # of the axes to sum over

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._core.terms import LABELS
 from .._libraries import NUMPY, Library, library_of
 from .._shapes import shape_of, without
-from .._terms import LABELS
 from .._types import Array, Arrays, Axes, Axis, NanPolicy, Pooled, Shape
 from . import containers, pairing
 from .axes import Layout, pooled_axes, sample_axes

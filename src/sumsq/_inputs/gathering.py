@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from .._core.terms import LABELS
 from .._libraries import NUMPY, Library, library_of
-from .._terms import LABELS
 from .._types import Arrays
 from . import containers, pairing
 

@@ -2,25 +2,25 @@
 
 import functools
 import math
-import statistics
 from collections.abc import Iterator
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
-from .. import _statistics
-from .._centring import Averages
-from .._influences import Influences, centre_for_shares
+from .._core import statistics
+from .._core.centring import Averages
+from .._core.influences import Influences, centre_for_shares
+from .._core.reports import Report
+from .._core.terms import FVU_TERMS, is_centre
 from .._inputs.arguments import Call
 from .._inputs.axes import Layout
 from .._inputs.gathering import move_to, run_on
 from .._inputs.placing import line_up, samples_first
 from .._libraries import NUMPY, Library
-from .._reports import Report
-from .._routes import host
+from .._routes import cpu
 from .._routes.summarize import summarize
 from .._shapes import collapsed, size_along
-from .._terms import FVU_TERMS, is_centre
 from .._types import Array, Arrays, Axes
 
 
@@ -71,7 +71,7 @@ def _first_passes(call: Call, plan: Plan) -> Iterator[Arrays]:
 
 
 def _with_centre(library: Library, averages: Averages, baseline: Array | None) -> Arrays:
-    squares = _statistics.fvu_squares(library, averages, baseline)
+    squares = statistics.fvu_squares(library, averages, baseline)
     zeros = library.full(squares["total"].shape, 0.0)
     centre = (averages.pivots["y"], averages.values["y"]) if baseline is None else (baseline, 0.0)
     squares = squares | {"pivot_y": centre[0], "output_mean": centre[1]}
@@ -85,11 +85,11 @@ def _scores(library: Library, *known: Arrays, pooled: Axes) -> Arrays:
     """The estimate and the centre for `Influences`, with a first axis for the samples."""
     squares = {k: known[0][k][None, ...] for k in ("weight", "total")}
     squares = squares | {f"residual{k}": own["residual"][None, ...] for k, own in enumerate(known)}
-    squares = _statistics.pool(library, squares, pooled)
+    squares = statistics.pool(library, squares, pooled)
     residual = squares["residual0"] - squares["residual1"] if known[1:] else squares["residual0"]
-    estimate = _statistics.ratio(library, residual, squares["total"])
+    estimate = statistics.ratio(library, residual, squares["total"])
     # An undefined output goes on with harmless numbers, so that its gradient is 0.
-    is_defined = _statistics.in_range(library, squares["total"])
+    is_defined = statistics.in_range(library, squares["total"])
     safe, total, weight = (
         library.where(is_defined, x, 1.0) for x in (estimate, squares["total"], squares["weight"])
     )
@@ -112,7 +112,7 @@ def _sums(call: Call, found: Arrays, plan: Plan) -> Array:
     size = size_along(layout.shape, layout.axes)
     if library is NUMPY and not layout.pooled and "clusters" not in operands:
         centre = {k: x.reshape(collapsed(layout.shape, layout.axes)) for k, x in centre.items()}
-        sums = host.add_up(terms, line_up(library, operands, layout) | centre, layout)
+        sums = cpu.add_up(terms, line_up(library, operands, layout) | centre, layout)
         fields = np.broadcast_arrays(sums["squares"], sums.get("units", size), sums["total"])
         return np.stack(fields, -1).reshape(*found["estimate"].shape, 3)
 
@@ -170,7 +170,7 @@ def _bounds(library: Library, sums: Array, found: Arrays, *, plan: Plan, pooled:
     squares, units, total = (sums[..., k] for k in range(3))
     is_defined = xp.isfinite(estimate) & (units > 1)
     squares, units, centre = (library.where(is_defined, x, 2.0) for x in (squares, units, estimate))
-    error = _statistics.root(library, squares * (units / (units - 1)))
+    error = statistics.root(library, squares * (units / (units - 1)))
     half = _t_quantile(library, plan.level, units - 1) * error
     if len(plan.models) == 1:
         low, high = centre * xp.exp(-half), centre * xp.exp(half)
@@ -185,7 +185,7 @@ def _bounds(library: Library, sums: Array, found: Arrays, *, plan: Plan, pooled:
 
 def _t_quantile(library: Library, level: float, freedom: Array) -> Array:
     """Exact below three degrees of freedom; then Fisher's series, within 0.2% at level 0.95."""
-    z = statistics.NormalDist().inv_cdf((1 + level) / 2)
+    z = NormalDist().inv_cdf((1 + level) / 2)
     terms = (
         (79 * z**9 + 776 * z**7 + 1482 * z**5 - 1920 * z**3 - 945 * z) / 92160,
         (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384,

@@ -7,9 +7,9 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
+from .._core.terms import Factors, is_flag, product
 from .._inputs import containers
 from .._shapes import without
-from .._terms import Factors, is_flag, product
 from .._types import Array, Arrays, Axes, Shape
 from .gpu import Gpu
 
@@ -28,6 +28,8 @@ class Library:
     # Whether values may steer Python code. Elsewhere that would stall a device or break a trace.
     can_look: ClassVar[bool] = False
     is_lazy: ClassVar[bool] = False
+
+    # The working float, and sizes that suit the library
 
     @property
     def name(self) -> str:
@@ -73,6 +75,8 @@ class Library:
         """Whether it is cheap to read a single sample."""
         return True
 
+    # Where a computation runs
+
     def run(self, function: Callable[..., Result], *arrays: Any, **static: Any) -> Result:
         """`function(self, *arrays, **static)`, as one computation and without warnings."""
         with np.errstate(all="ignore"):
@@ -108,6 +112,13 @@ class Library:
         """Whether an engine would serve these large arrays, but for backward-mode gradients."""
         return False
 
+    def on_host(self, function: Callable[..., Array], *arrays: Array) -> Array:
+        """A NumPy function, in float64, whose result is shaped like the first array."""
+        found = function(*[np.asarray(self.to_host(x), float) for x in arrays])
+        return self.unwrap(self.from_host(np.asarray(found, self.host_dtype)))
+
+    # Between the host and the device
+
     def read_host(self, arguments: Arrays) -> Arrays:
         """Host data of any kind, as arrays."""
         return containers.read(arguments)
@@ -130,18 +141,7 @@ class Library:
         """A new array of this library, on the device of `x`."""
         return new
 
-    def unwrap(self, x: Array) -> Array:
-        """`x` in the form in which the library's own reductions return it."""
-        return x
-
-    def drop_axes(self, x: Array, axes: Axes) -> Array:
-        """`x` without some axes of length 1."""
-        return self.xp.reshape(x, without(tuple(x.shape), axes))
-
-    def stack_last(self, fields: list[Array], shape: Shape) -> Array:
-        """Arrays of one shape, laid out along new trailing axes of the given shape."""
-        stacked = self.xp.moveaxis(self.xp.stack(fields), 0, -1)
-        return self.xp.reshape(stacked, (*fields[0].shape, *shape))
+    # Dtypes
 
     def is_real(self, x: Array) -> bool:
         return not self.xp.isdtype(x.dtype, "complex floating")
@@ -160,6 +160,8 @@ class Library:
         """Flags as they are, and all others in the working float."""
         return {name: x if is_flag(name) else self.cast(x) for name, x in operands.items()}
 
+    # Operations that the standard lacks, or that a library does better
+
     def full(self, shape: Shape, value: float) -> Array:
         return self.xp.full(shape, value, dtype=self.dtype, device=self.device)
 
@@ -168,6 +170,66 @@ class Library:
         if isinstance(chosen, float):
             chosen = self.full((), chosen)
         return self.xp.where(condition, chosen, other)
+
+    def unwrap(self, x: Array) -> Array:
+        """`x` in the form in which the library's own reductions return it."""
+        return x
+
+    def drop_axes(self, x: Array, axes: Axes) -> Array:
+        """`x` without some axes of length 1."""
+        return self.xp.reshape(x, without(tuple(x.shape), axes))
+
+    def stack_last(self, fields: list[Array], shape: Shape) -> Array:
+        """Arrays of one shape, laid out along new trailing axes of the given shape."""
+        stacked = self.xp.moveaxis(self.xp.stack(fields), 0, -1)
+        return self.xp.reshape(stacked, (*fields[0].shape, *shape))
+
+    def stack_fields(self, records: Sequence[Any]) -> Any:
+        """Named tuples of arrays, as one of stacked arrays."""
+        return type(records[0])(
+            *[self.xp.stack(list(field)) for field in zip(*records, strict=True)]
+        )
+
+    def split(self, x: Array, rows: int) -> list[Array]:
+        return [x[at : min(at + rows, x.shape[0]), ...] for at in range(0, x.shape[0], rows)]
+
+    def take_rows(self, x: Array, index: Array) -> Array:
+        """`x[index]`, for indices that are in range and not negative."""
+        return self.xp.take(x, index, axis=0)
+
+    def sum_by_index(self, x: Array, index: Array, size: int) -> Array:
+        """`size` rows, each the sum of the rows of `x` that have its index.
+
+        The standard cannot write at indices, so this sorts and scans.
+        """
+        xp, column = self.xp, (-1,) + (1,) * (x.ndim - 1)
+        order, wanted = xp.argsort(index), xp.arange(size, dtype=index.dtype, device=self.device)
+        zeros = xp.zeros((1, *x.shape[1:]), dtype=x.dtype, device=self.device)
+        index = xp.concat([wanted[:1] - 1, self.take_rows(index, order)])
+        x, shift = xp.concat([zeros, self.take_rows(x, order)]), 1
+        while shift < index.shape[0]:
+            same = xp.reshape(index[shift:] == index[:-shift], column)
+            earlier = xp.where(same, x[:-shift, ...], zeros)
+            x, shift = xp.concat([x[:shift, ...], x[shift:, ...] + earlier]), 2 * shift
+        last = xp.searchsorted(index, wanted, side="right") - 1
+        is_present = xp.reshape(self.take_rows(index, last) == wanted, column)
+        return xp.where(is_present, self.take_rows(x, last), zeros)
+
+    def sum_at_once(self, arrays: Arrays, axes: Axes) -> Arrays | None:
+        """Each array's sum over `axes`, which are kept, where that beats summing in blocks."""
+        return None
+
+    def sum_products(self, factors: Factors, axis: int) -> Arrays:
+        """The sum along `axis`, which is kept, of each term."""
+        return {
+            name: self.xp.sum(product(term), axis=axis, keepdims=True) for name, term in factors
+        }
+
+    def inverse_cholesky(self, x: Array) -> Array:
+        """The inverse of the upper Cholesky factor, without a check that would wait for it."""
+        return self.xp.linalg.inv(self.xp.linalg.cholesky(x).T)
+
+    # Branches and loops, which a trace or a device cannot take from Python
 
     def surely(self, condition: Array) -> bool:
         """True if the condition is known, at no cost in waiting, to hold everywhere."""
@@ -185,9 +247,6 @@ class Library:
     def in_chunks(self, add_up: Callable[[Arrays], Arrays], operands: Arrays, axes: Axes) -> Arrays:
         """`add_up(operands)`, perhaps as the total over chunks of the samples."""
         return add_up(operands)
-
-    def split(self, x: Array, rows: int) -> list[Array]:
-        return [x[at : min(at + rows, x.shape[0]), ...] for at in range(0, x.shape[0], rows)]
 
     def chunks(self, arrays: Arrays, rows: float) -> list[Arrays]:
         """The arrays, cut alike along their first axis."""
@@ -215,12 +274,6 @@ class Library:
                 parts = [merge(self.stack_fields(parts))]
         return parts[0]
 
-    def stack_fields(self, records: Sequence[Any]) -> Any:
-        """Named tuples of arrays, as one of stacked arrays."""
-        return type(records[0])(
-            *[self.xp.stack(list(field)) for field in zip(*records, strict=True)]
-        )
-
     def scan(self, step: Callable[..., Any], state: Any, items: tuple[Array, ...]) -> Any:
         """As `jax.lax.scan`, for steps that each give one array."""
         outputs = []
@@ -229,20 +282,7 @@ class Library:
             outputs.append(output)
         return state, self.xp.stack(outputs)
 
-    def unless_differentiated(
-        self, plain: Callable[[Arrays], Result], smooth: Callable[[Arrays], Result], arrays: Arrays
-    ) -> Result:
-        """`plain(arrays)`, but the equal `smooth(arrays)` wherever a derivative is taken."""
-        return plain(arrays)
-
-    def inverse_cholesky(self, x: Array) -> Array:
-        """The inverse of the upper Cholesky factor, without a check that would wait for it."""
-        return self.xp.linalg.inv(self.xp.linalg.cholesky(x).T)
-
-    def on_host(self, function: Callable[..., Array], *arrays: Array) -> Array:
-        """A NumPy function, in float64, whose result is shaped like the first array."""
-        found = function(*[np.asarray(self.to_host(x), float) for x in arrays])
-        return self.unwrap(self.from_host(np.asarray(found, self.host_dtype)))
+    # What a derivative or a compiler may see
 
     def constant(self, x: Array) -> Array:
         """`x` without a gradient."""
@@ -256,34 +296,8 @@ class Library:
         """Division whose gradient does not square the denominator."""
         return numerator / denominator
 
-    def sum_at_once(self, arrays: Arrays, axes: Axes) -> Arrays | None:
-        """Each array's sum over `axes`, which are kept, where that beats summing in blocks."""
-        return None
-
-    def sum_products(self, factors: Factors, axis: int) -> Arrays:
-        """The sum along `axis`, which is kept, of each term."""
-        return {
-            name: self.xp.sum(product(term), axis=axis, keepdims=True) for name, term in factors
-        }
-
-    def take_rows(self, x: Array, index: Array) -> Array:
-        """`x[index]`, for indices that are in range and not negative."""
-        return self.xp.take(x, index, axis=0)
-
-    def sum_by_index(self, x: Array, index: Array, size: int) -> Array:
-        """`size` rows, each the sum of the rows of `x` that have its index.
-
-        The standard cannot write at indices, so this sorts and scans.
-        """
-        xp, column = self.xp, (-1,) + (1,) * (x.ndim - 1)
-        order, wanted = xp.argsort(index), xp.arange(size, dtype=index.dtype, device=self.device)
-        zeros = xp.zeros((1, *x.shape[1:]), dtype=x.dtype, device=self.device)
-        index = xp.concat([wanted[:1] - 1, self.take_rows(index, order)])
-        x, shift = xp.concat([zeros, self.take_rows(x, order)]), 1
-        while shift < index.shape[0]:
-            same = xp.reshape(index[shift:] == index[:-shift], column)
-            earlier = xp.where(same, x[:-shift, ...], zeros)
-            x, shift = xp.concat([x[:shift, ...], x[shift:, ...] + earlier]), 2 * shift
-        last = xp.searchsorted(index, wanted, side="right") - 1
-        is_present = xp.reshape(self.take_rows(index, last) == wanted, column)
-        return xp.where(is_present, self.take_rows(x, last), zeros)
+    def unless_differentiated(
+        self, plain: Callable[[Arrays], Result], smooth: Callable[[Arrays], Result], arrays: Arrays
+    ) -> Result:
+        """`plain(arrays)`, but the equal `smooth(arrays)` wherever a derivative is taken."""
+        return plain(arrays)

@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .._core.terms import LABELS, Factors, product
 from .._engines import host, tiling
 from .._shapes import without
-from .._terms import LABELS, Factors, product
 from .._types import Array, Arrays, Axes, Shape
 from .base import Library, Result
 from .numpy import NUMPY

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .._terms import Factors
+from .._core.terms import Factors
 from .._types import Array, Arrays, Axes, Shape
 from .base import Library
 

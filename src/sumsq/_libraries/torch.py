@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
-from .._terms import LABELS
+from .._core.terms import LABELS
 from .._types import Array, Arrays, Axes, Shape
 from .base import Library, Result
 from .gpu import Gpu

@@ -4,10 +4,10 @@ import functools
 import math
 from typing import NamedTuple
 
-from .._centring import check_weight
+from .._core.centring import check_weight
+from .._core.statistics import root
+from .._core.terms import keep_and_weight
 from .._libraries import Library
-from .._statistics import root
-from .._terms import keep_and_weight
 from .._types import Array, Arrays
 
 

@@ -3,9 +3,10 @@
 import math
 from typing import Any, Literal, NamedTuple
 
-from .. import _statistics, _table
+from .. import _table
 from .._anova import Anova
-from .._centring import Averages
+from .._core import statistics
+from .._core.centring import Averages
 from .._decomposition import Decomposition
 from .._inputs import containers, pairing
 from .._inputs.gathering import check_same_library, gather
@@ -214,7 +215,7 @@ def _squares(library: Library, fit: Arrays) -> Arrays:
     values |= {s + s: fit["var_" + s] for s in "ype"} | {"yp": fit["var_p"] + cov_pe, "pe": cov_pe}
     count, weight, has_constant = (fit[k][..., None] for k in ("count", "weight", "has_constant"))
     averages = Averages(count, weight, {"y": pivot, "p": pivot, "e": zeros}, values)
-    centred, uncentred = (_statistics.all_squares(library, averages, b) for b in (None, zeros))
+    centred, uncentred = (statistics.all_squares(library, averages, b) for b in (None, zeros))
     squares = {k: library.xp.where(has_constant != 0, x, uncentred[k]) for k, x in centred.items()}
     return squares | {"fitted_means": has_constant + zeros}
 

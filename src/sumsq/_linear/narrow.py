@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._core.terms import Factors, Select, all_count_once, keep_and_weight
 from .._engines import host
-from .._terms import Factors, Select, all_count_once, keep_and_weight
 from .._types import Array, Arrays
 
 # Each number of predictors has its kernels, and a wider one takes longer to compile.

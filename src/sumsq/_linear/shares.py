@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from .._core.statistics import ratio
 from .._libraries import Library
-from .._statistics import ratio
 from .._types import Array, Arrays
 from .basis import basis_of, by_column
 

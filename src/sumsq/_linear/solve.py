@@ -3,8 +3,8 @@
 import math
 from typing import NamedTuple
 
+from .._core.statistics import in_range, root
 from .._libraries import Library
-from .._statistics import in_range, root
 from .._types import Array, Arrays
 from . import factor as factors
 from .basis import Basis, Rounding, basis_of, without_span

@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._centring import Averages
+from .._core.centring import Averages
+from .._core.influences import Gradient, centre_for_shares
+from .._core.reports import Report
+from .._core.terms import SERIES
 from .._engines import host, tiling
-from .._influences import Gradient, centre_for_shares
 from .._inputs.arguments import Call
 from .._inputs.axes import Layout
 from .._inputs.gathering import move_to
 from .._inputs.placing import line_up
 from .._libraries import NUMPY, Library
 from .._libraries.torch import from_numpy
-from .._reports import Report
 from .._shapes import collapsed
-from .._terms import SERIES
 from .._types import Array, Arrays
 from .summarize import summarize
 

@@ -7,14 +7,14 @@ from typing import Any
 import dask.array
 import numpy as np
 
-from .. import _state
+from .._core import streaming
+from .._core.reports import Report, from_state
 from .._engines.graph import Tasks
 from .._inputs import containers
 from .._inputs.arguments import Call
 from .._inputs.axes import Layout
 from .._inputs.gathering import gather
 from .._libraries import Library, library_of
-from .._reports import Report, from_state
 from .._shapes import UNKNOWN, shape_of, without
 from .._types import Array, Arrays, Axes, Shape
 from .summarize import summarize
@@ -31,9 +31,9 @@ def summarize_chunks(call: Call, report: Report) -> Arrays:
     outputs = without(every, layout.axes)
     groups = () if layout.num_groups is None else (layout.num_groups,)
     states = for_chunks(_state_of, report.terms, arrays, layout._replace(pooled=()), every)
-    like = np.zeros((*groups, *[1] * len(outputs), *_state.SHAPE))
+    like = np.zeros((*groups, *[1] * len(outputs), *streaming.SHAPE))
     packed = states.merged(_merge, layout.axes).as_arrays(like, len(groups))
-    if report.derive is _state.pack:
+    if report.derive is streaming.pack:
         return {"packed": packed}
 
     if "forecast" in arrays:  # the series were taken about it
@@ -50,12 +50,12 @@ def summarize_chunks(call: Call, report: Report) -> Arrays:
 
 
 def _state_of(call: Call, terms: tuple[str, ...]) -> Array:
-    return summarize(call, Report(terms, _state.pack))["packed"]
+    return summarize(call, Report(terms, streaming.pack))["packed"]
 
 
 def _merge(states: list[Array]) -> Array:
     library = library_of(states[0])
-    return library.run(_state.reduce, library.xp.stack(states), axes=(0,))
+    return library.run(streaming.reduce, library.xp.stack(states), axes=(0,))
 
 
 def without_merging(

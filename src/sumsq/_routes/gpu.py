@@ -2,14 +2,14 @@
 
 import math
 
+from .._core.reports import Report
+from .._core.terms import FVU_TERMS
 from .._engines import tiling
 from .._engines.cuda import launcher, tracer
 from .._inputs.axes import Layout
 from .._inputs.placing import line_up
 from .._libraries import Gpu, Library
-from .._reports import Report
 from .._shapes import without
-from .._terms import FVU_TERMS
 from .._types import Arrays, Shape
 from . import tiles, whole
 
@@ -27,5 +27,5 @@ def on_gpu(
     size = tiling.TILE * (4 if report.terms == FVU_TERMS else 1)
     if math.prod(without(layout.shape, layout.axes)) <= size:
         return compute(arrays, report, layout.merged)
-    results = tiles.by_tiles(library, compute, arrays, layout, report, size, gpu.empty)
+    results = tiles.report_by_tiles(library, compute, arrays, layout, report, size, gpu.empty)
     return {name: library.drop_axes(x, layout.merged) for name, x in results.items()}

@@ -2,11 +2,11 @@
 
 import math
 
+from .._core.reports import Report
 from .._inputs.arguments import Call
 from .._inputs.gathering import move_to
-from .._reports import Report
 from .._types import Arrays
-from . import host, whole
+from . import cpu, whole
 
 
 def summarize(call: Call, report: Report, is_repeated: bool = False) -> Arrays:
@@ -17,7 +17,7 @@ def summarize(call: Call, report: Report, is_repeated: bool = False) -> Arrays:
 
         return chunks.summarize_chunks(call, report)
     if (views := library.host_views(operands, math.prod(layout.shape))) is not None:
-        return host.on_host(library, views, layout, report, is_repeated)
+        return cpu.on_cpu(library, views, layout, report, is_repeated)
     if layout.num_groups is not None:
         return library.run(
             whole.by_groups, move_to(library, operands), layout=layout, report=report

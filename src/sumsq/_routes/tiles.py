@@ -3,16 +3,16 @@
 import functools
 from collections.abc import Callable
 
+from .._core.reports import Report, as_they_are
+from .._core.statistics import pool
 from .._engines import tiling
 from .._inputs.axes import Layout
 from .._libraries import Library
-from .._reports import Report, as_they_are
 from .._shapes import without
-from .._statistics import pool
 from .._types import Array, Arrays, Shape
 
 
-def by_tiles(
+def report_by_tiles(
     library: Library,
     compute: Callable[[Arrays, Report], Arrays],
     arrays: Arrays,

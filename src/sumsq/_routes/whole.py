@@ -3,13 +3,13 @@
 import functools
 import math
 
-from .._centring import AddUp, Averager, Averages
+from .._core.centring import AddUp, Averager, Averages
+from .._core.reports import Report
+from .._core.terms import Terms
 from .._engines import host, segments, standard
 from .._inputs.axes import Layout
 from .._inputs.placing import line_up, samples_first
 from .._libraries import NUMPY, Library
-from .._reports import Report
-from .._terms import Terms
 from .._types import Array, Arrays
 
 

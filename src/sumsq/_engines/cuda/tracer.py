@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from ..._core.terms import Terms, product
 from ..._libraries import Library
 from ..._libraries.base import Result
 from ..._shapes import collapsed, size_along
-from ..._terms import Terms, product
 from ..._types import Array, Arrays, Axes
 from ..expression import Expression, Symbolic, View, common_shape, in_order
 from ..tiling import strides_of

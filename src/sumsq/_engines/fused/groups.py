@@ -6,8 +6,8 @@ import operator
 
 import numpy as np
 
+from ..._core.terms import Terms, is_centre
 from ..._libraries import NUMPY
-from ..._terms import Terms, is_centre
 from ..._types import Array, Arrays, Shape
 from .. import threads
 from . import simd

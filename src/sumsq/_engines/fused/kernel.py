@@ -12,7 +12,7 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic, register_jitable
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
-from ... import _terms
+from ..._core import terms
 from ..._types import Array
 from . import simd
 from .stages import compile_function, compile_stage
@@ -55,7 +55,7 @@ def _scatter(
 
 @functools.cache
 def _register(variant: simd.Variant, kind: type) -> str:
-    files = [inspect.getfile(kind), inspect.getfile(_terms), inspect.getfile(simd)]
+    files = [inspect.getfile(kind), inspect.getfile(terms), inspect.getfile(simd)]
     sources = b"".join(Path(file).read_bytes() for file in files)
     key = hashlib.sha256(repr(variant).encode() + sources).hexdigest()[:16]
     _variants[key] = variant
@@ -146,7 +146,7 @@ def _compile_kernel(key: str) -> Any:
 
 @functools.cache
 def compile_group_kernel(variant: simd.Variant) -> Any:
-    key, width, lanes = _register(variant, _terms.Terms), len(variant.operands) + 1, simd.LANES
+    key, width, lanes = _register(variant, terms.Terms), len(variant.operands) + 1, simd.LANES
 
     def group_kernel(
         grid: Array, samples: int, outputs: int, table: Array, owners: Array, moved: Array

@@ -12,9 +12,9 @@ from collections.abc import Callable
 import numpy as np
 from numba.core.registry import cpu_target
 
+from ..._core.terms import Summands
 from ..._libraries.numpy import BFLOAT16
 from ..._shapes import collapsed
-from ..._terms import Summands
 from ..._types import Array, Arrays, Axes, Shape
 from .. import tiling
 from ..expression import Signature, View, signature_of, views_of

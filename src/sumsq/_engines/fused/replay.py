@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from ..._core.terms import Terms, is_centre
 from ..._inputs.axes import Layout
 from ..._libraries import Library
 from ..._shapes import collapsed, size_along, without
-from ..._terms import Terms, is_centre
 from ..._types import Arrays, Axes, Shape
 from .. import host, tiling
 from ..expression import (

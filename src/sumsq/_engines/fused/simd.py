@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from llvmlite import ir
 from numba.core import cgutils
 
-from ..._terms import Summands, Terms, all_count_once, is_centre, is_flag, product
+from ..._core.terms import Summands, Terms, all_count_once, is_centre, is_flag, product
 
 _DOUBLE, _INT32, _INT64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
 _FLOATS = {"f4": ir.FloatType(), "f8": _DOUBLE, "f2": ir.HalfType()}

@@ -5,10 +5,10 @@ Everything is a weighted mean, not a sum, so that no ratio depends on the scale 
 
 import math
 
-from ._centring import Averages
-from ._engines import standard
-from ._libraries import Library
-from ._types import Array, Arrays, Axes
+from .._engines import standard
+from .._libraries import Library
+from .._types import Array, Arrays, Axes
+from .centring import Averages
 
 
 def fvu_squares(library: Library, averages: Averages, baseline: Array | None) -> Arrays:

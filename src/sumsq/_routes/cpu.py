@@ -7,27 +7,27 @@ from typing import Any
 
 import numpy as np
 
-from .. import _state
+from .._core import streaming
+from .._core.reports import Report
+from .._core.terms import Summands
 from .._engines import host, tiling
 from .._inputs.axes import Layout
 from .._inputs.placing import line_up
 from .._libraries import NUMPY, Library
-from .._reports import Report
 from .._shapes import collapsed
-from .._terms import Summands
 from .._types import Arrays, Axes, Shape
 from . import tiles, whole
 
 
-def on_host(
+def on_cpu(
     library: Library, views: Arrays, layout: Layout, report: Report, is_repeated: bool
 ) -> Arrays:
     """The results in the `library` whose arrays are viewed."""
     if library.is_double:
         return library.from_views(_summarize(views, layout, report, is_repeated, np.float64))
-    if report.derive is _state.pack:
+    if report.derive is streaming.pack:
         packed = _summarize(views, layout, report, is_repeated, np.float64)["packed"]
-        return library.from_views({"packed": _state.in_float32(packed)})
+        return library.from_views({"packed": streaming.in_float32(packed)})
     found = _summarize(views, layout, _for_float32(report), is_repeated, np.float32)
     return library.from_views(found)
 
@@ -64,7 +64,9 @@ def _by_tiles(library: Library, operands: Arrays, *, layout: Layout, report: Rep
         replayed = _replayed(tile, ordered, report, (), np.float64) if is_part else None
         return replayed or whole.compute(library, tile, host.add_up, ordered, report)
 
-    results = tiles.by_tiles(library, compute, arrays, ordered, report, tiling.TILE, np.empty)
+    results = tiles.report_by_tiles(
+        library, compute, arrays, ordered, report, tiling.TILE, np.empty
+    )
     return {name: library.drop_axes(restore(x), layout.merged) for name, x in results.items()}
 
 

@@ -9,10 +9,10 @@ import math
 
 import numpy as np
 
-from ._centring import Averages
-from ._libraries import Library
-from ._terms import ALL_TERMS, SERIES
-from ._types import Array, Arrays, Axes, Shape
+from .._libraries import Library
+from .._types import Array, Arrays, Axes, Shape
+from .centring import Averages
+from .terms import ALL_TERMS, SERIES
 
 SHAPE = (2, len(ALL_TERMS))
 

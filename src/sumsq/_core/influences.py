@@ -1,11 +1,11 @@
-"""How much each sample moves a score: per-sample arithmetic, as that of `_terms`."""
+"""How much each sample moves a score: per-sample arithmetic, as that of `terms`."""
 
 from collections.abc import Collection
 from typing import NamedTuple
 
-from ._libraries import Library
-from ._terms import Factors, Select, all_count_once, counted, series
-from ._types import Array, Arrays
+from .._libraries import Library
+from .._types import Array, Arrays
+from .terms import Factors, Select, all_count_once, counted, series
 
 
 def centre_for_shares(library: Library, weight: Array) -> Arrays:

@@ -8,10 +8,10 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
-from ._libraries import Library
-from ._shapes import collapsed, size_along
-from ._terms import COVARIANCES, SERIES, Terms, all_count_once, series
-from ._types import Array, Arrays, Axes
+from .._libraries import Library
+from .._shapes import collapsed, size_along
+from .._types import Array, Arrays, Axes
+from .terms import COVARIANCES, SERIES, Terms, all_count_once, series
 
 AddUp: TypeAlias = Callable[[Library, Terms, Arrays, Axes], Arrays]
 

@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from ._types import Array, Arrays
+from .._types import Array, Arrays
 
 Select: TypeAlias = Callable[[Any, Any, Any], Any]
 Factors: TypeAlias = Iterable[tuple[str, tuple[Array, ...]]]

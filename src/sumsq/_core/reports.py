@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from . import _state
-from ._centring import Averages
-from ._libraries import Library
-from ._statistics import all_squares, fvu_squares, pool, ratio
-from ._terms import ALL_TERMS, FVU_TERMS
-from ._types import Array, Arrays, Axes
+from .._libraries import Library
+from .._types import Array, Arrays, Axes
+from . import streaming
+from .centring import Averages
+from .statistics import all_squares, fvu_squares, pool, ratio
+from .terms import ALL_TERMS, FVU_TERMS
 
 
 def as_they_are(library: Library, squares: Arrays) -> Arrays:
@@ -40,9 +40,9 @@ def _without_weight(library: Library, squares: Arrays) -> Arrays:
     return {name: squares[name] for name in ("residual", "total")}
 
 
-MOMENTS = Report(ALL_TERMS, _state.pack)
-FVU_MOMENTS = Report(FVU_TERMS, _state.pack)
-TARGET_MOMENTS = Report(("count", "weight", "y", "yy"), _state.pack)
+MOMENTS = Report(ALL_TERMS, streaming.pack)
+FVU_MOMENTS = Report(FVU_TERMS, streaming.pack)
+TARGET_MOMENTS = Report(("count", "weight", "y", "yy"), streaming.pack)
 DECOMPOSITION = Report(ALL_TERMS, all_squares)
 FVU_SQUARES = Report(FVU_TERMS, fvu_squares, _without_weight)
 FVU = Report(FVU_TERMS, fvu_squares, _fvu)
@@ -62,5 +62,5 @@ def _from_state(
     library: Library, packed: Array, baseline: Array = None, *, pooled: Axes, report: Report
 ) -> Arrays:
     constant = None if baseline is None else library.cast(baseline)
-    results = report.of(library, _state.unpack(library, packed), constant, pooled)
+    results = report.of(library, streaming.unpack(library, packed), constant, pooled)
     return {name: library.drop_axes(x, pooled) for name, x in results.items()}

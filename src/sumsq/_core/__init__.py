@@ -1,0 +1,1 @@
+"""The statistics, written once for every library and engine."""
