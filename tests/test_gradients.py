@@ -118,3 +118,12 @@ def test_at_the_ends_of_the_promised_range(xp, sign, repeat):
     expected = np.array([(y - pred) - fvu * (y - y.mean()), pred - y]) * 2 / tss / scale
     found = xp.gradients(sumsq.fvu, y * scale, pred * scale)
     assert_close(found, expected, xp.tolerance, np.abs(expected).max())
+
+
+@pytest.mark.parametrize("level", [0.0, 0.3, 7.7])
+def test_the_noise_of_a_constant_prediction_has_the_gradient_of_the_error_s_variance(xp, level):
+    y = np.random.default_rng(0).normal(size=(50, 9))
+    (found,) = xp.gradients(
+        lambda pred: sumsq.decompose(xp.asarray(y), pred).fvu_noise.sum(), np.full(y.shape, level)
+    )
+    assert_close(found, -2 * (y - y.mean(0)) / (50 * y.var(0)), 100 * xp.tolerance, 0.1)

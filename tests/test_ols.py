@@ -490,7 +490,7 @@ def test_names_show_what_is_not_nested_or_not_the_predictor():
         smaller.predict(x["a"])
 
 
-@only("numpy", "torch", "jax32", "dask")
+@only("numpy", "numba", "torch", "jax32-host", "dask")
 @pytest.mark.parametrize(
     ("columns", "dtype", "order", "weighted"),
     [(1, np.int16, "C", False), (3, np.float16, "F", True), (9, np.float32, "C", False)],
@@ -520,3 +520,22 @@ def test_a_large_jax_fit_judges_rank_as_a_traced_one(xp):
     x = xp.asarray(np.column_stack([a, b, np.float32(0.3) * a + b + np.float32(1e-6) * y]))
     for fit in (sumsq.ols(x, y), jax.jit(sumsq.ols)(x, y)):
         assert (fit.rank, fit.coef[2], fit.shares("sequential")[2]) == (3, 0, 0)
+
+
+@only("jax64", "torch-autograd")
+@pytest.mark.parametrize("spoiler", [np.nan, np.inf])
+def test_a_spoiled_target_leaves_the_others_gradients_alone(xp, spoiler):
+    both = Y.copy()
+    both[3, 1] = spoiler
+    assert np.isnan(xp.to_numpy(xp.call(sumsq.ols, X, both).coef)[:, 1]).all()
+    (found,) = xp.gradients(lambda x: sumsq.ols(x, xp.asarray(both)).anova.rss[0], X)
+    coef = np.linalg.lstsq(with_ones(X), Y[:, 0])[0]
+    assert_close(found, -2 * np.outer(Y[:, 0] - with_ones(X) @ coef, coef[1:]), 1e-9)
+
+
+@only("numpy")
+def test_a_few_rows_of_each_width_compile_nothing(xp):
+    x = np.random.default_rng(0).normal(size=(20_000, 12))
+    with mock.patch("sumsq._engines.host.fused_engine", side_effect=AssertionError):
+        for columns in range(1, 12):
+            assert sumsq.ols(x[:, :columns], x[:, -1]).predict(x[:, :columns]).shape == (20_000,)

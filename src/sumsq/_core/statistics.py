@@ -41,7 +41,7 @@ def all_squares(library: Library, averages: Averages, baseline: Array | None) ->
     correlated = cov_yp * library.divide(cov_yp, safe_var_p)
     correlated = where(~(correlated > var_y), correlated, var_y)
     scale = cov_pe * library.divide(cov_pe, safe_var_p)
-    noise = where(var_e < var_y, var_e - scale, var_y - correlated)
+    noise = where((var_e < var_y) | constant_p, var_e - scale, var_y - correlated)
 
     squares = fvu_squares(library, averages, baseline)
     zeros = library.full(var_y.shape, 0.0)

@@ -103,14 +103,25 @@ def _add(totals: Arrays, part: Arrays) -> None:
         total += part[name]
 
 
-def empty_table(count: int, shape: Shape, dtype: Any = np.float64) -> Array:
-    """So many arrays, stacked. Large ones start at cache lines, where JAX takes them uncopied."""
-    if (size := math.prod(shape)) < ALIGNED_FROM:
-        return np.empty((count, *shape), dtype)
-    pitch = -(-size // 16) * 16
-    memory = np.empty(count * pitch + 16, dtype)
+def aligned(make: Callable[..., Array], size: int, dtype: Any = np.float64) -> Array:
+    """`make(size, dtype)`, starting at a cache line."""
+    memory = make(size + 16, dtype)
     start = -memory.ctypes.data % 64 // memory.itemsize
-    return memory[start : start - 16].reshape(count, pitch)[:, :size].reshape(count, *shape)
+    return memory[start : start - 16]
+
+
+def pitch_of(shape: Shape) -> int:
+    """The elements from one array of an `empty_table` to the next."""
+    size = math.prod(shape)
+    return size if size < ALIGNED_FROM else -(-size // 16) * 16
+
+
+def empty_table(count: int, shape: Shape, dtype: Any) -> Array:
+    """So many arrays, stacked. Large ones start at cache lines, where JAX takes them uncopied."""
+    if (pitch := pitch_of(shape)) < ALIGNED_FROM:
+        return np.empty((count, *shape), dtype)
+    rows = aligned(np.empty, count * pitch, dtype).reshape(count, pitch)
+    return rows[:, : math.prod(shape)].reshape(count, *shape)
 
 
 def by_tiles(

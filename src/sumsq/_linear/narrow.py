@@ -11,24 +11,28 @@ from .._core.terms import Factors, Select, all_count_once, keep_and_weight
 from .._engines import host
 from .._types import Array, Arrays
 
-# Each number of predictors has its kernels, and a wider one takes longer to compile.
-_MAX_PREDICTORS = 12
-_WORTH_TWICE_AS_MANY = 2**23  # elements
+_MAX_PREDICTORS = 24
 
 
 def serves(x: Array, targets: int, *others: Array) -> bool:
-    is_narrow = x.shape[1] <= _MAX_PREDICTORS * (1 + (x.size >= _WORTH_TWICE_AS_MANY))
-    if not (is_narrow and targets == 1 and host.is_fused(x.size // 4)):
+    """Each number of predictors has its own kernels, so more of them need more rows to pay."""
+    rows, predictors = x.shape
+    if predictors > _MAX_PREDICTORS or targets > 1 or not host.is_fused(rows // (2 * predictors)):
         return False
-    return all(host.fused_engine().serves({"y_true": table[:, :1]}) for table in (x, *others))
+    return all(host.fused_engine().serves({"y_true": table[:, 0]}) for table in (x, *others))
+
+
+def _centre(scale: float, pivots: Array, coef: Array) -> Array:
+    """One row, with the pivots of `[x y]` and the coefficients of `[1 x]`."""
+    return np.concat([[scale, 1.0], pivots, coef], axis=None)[None]
 
 
 def _by_column(operands: Arrays) -> Arrays:
-    """The centre has a scale, 1, the pivots of `[x y]`, and the coefficients of `[1 x]`."""
+    """A view of each column of `x` and of the `_centre`."""
     x, centre = operands.pop("x"), operands.pop("centre")
-    columns = [f"{place}" for place in range(1, 1 + x.shape[1])]
+    columns = [f"x{place}" for place in range(x.shape[1])]
     names = ["scale", "output_one", *["pivot_" + name for name in (*columns, "y")]]
-    names += ["output_coef_" + name for name in ("0", *columns)]
+    names += ["output_coef_" + name for name in ("one", *columns)]
     for table, labels in ((x, columns), (centre, names)):
         operands |= {name: table[:, j : j + 1] for j, name in enumerate(labels)}
     return operands
@@ -36,10 +40,10 @@ def _by_column(operands: Arrays) -> Arrays:
 
 def _columns_and_fit(sample: Arrays, predictors: int) -> tuple[list[Array], Array]:
     """About the pivots."""
-    columns, fit = [sample["output_one"]], sample["output_coef_0"]
-    for place in range(1, 1 + predictors):
-        columns.append(sample[f"{place}"] - sample[f"pivot_{place}"])
-        fit = fit + sample[f"output_coef_{place}"] * columns[-1]
+    columns, fit = [sample["output_one"]], sample["output_coef_one"]
+    for name in [f"x{place}" for place in range(predictors)]:
+        columns.append(sample[name] - sample["pivot_" + name])
+        fit = fit + sample["output_coef_" + name] * columns[-1]
     return columns, fit
 
 
@@ -66,7 +70,7 @@ def products(samples: Arrays, pivots: Array, coef: Array, unit: float) -> tuple[
     """The count, the weight, and the mean products of `[1 x]` and the residuals of `coef`."""
     predictors, unit = samples["x"].shape[1], unit if "weights" in samples else 1.0
     operands = {"y_true" if name == "y" else name: x for name, x in samples.items()}
-    operands["centre"] = np.concat([[1 / unit, 1.0], pivots[1:], coef[:, 0]])[None]
+    operands["centre"] = _centre(1 / unit, pivots[1:], coef)
     _, sums = host.fused_engine().add_up_stacked(_Products(predictors), operands, (0,), _by_column)
     sums = sums.ravel()
     count = sums[0 if all_count_once(samples, False) else -1]
@@ -94,8 +98,8 @@ class _Predictions(NamedTuple):
 def predictions(x: Array, model: Arrays) -> Array:
     """In the float of the model."""
     fitted = np.empty((len(x), 1), model["slopes"].dtype)
-    parts = [model[name] for name in ("x_pivots", "y_pivots", "at_pivots", "slopes")]
-    centre = np.concat([[1.0, 1.0], *parts], axis=None)[None]
-    operands = {"y_true": fitted, "x": x, "centre": centre}
+    pivots = np.concat([model["x_pivots"], model["y_pivots"]])
+    centre = _centre(1.0, pivots, np.concat([model["at_pivots"][None], model["slopes"]]))
+    operands = {"y_true": fitted, "x": x, "centre": centre}  # the target's place, but written
     host.fused_engine().add_up_stacked(_Predictions(x.shape[1]), operands, (0,), _by_column)
     return fitted

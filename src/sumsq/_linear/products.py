@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._core.terms import all_count_once
 from .._libraries import NUMPY
 from .._libraries.numpy import BFLOAT16
 from .._types import Array, Arrays
@@ -66,7 +67,7 @@ def _by_blocks(samples: Arrays, guess: Guess, unit: float) -> Sums:
         products += columns.T @ columns if width >= 8 else np.vecdot(columns.T[:, None], columns.T)
         crossed += columns.T @ residuals
         squares += np.vecdot(residuals.T, residuals.T)
-    total = weight if weights is None else weight / unit
+    total = weight if all_count_once(samples, False) else weight / unit
     return Sums(count, weight, products / total, crossed / total, squares / total)
 
 

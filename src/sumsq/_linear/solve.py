@@ -10,6 +10,9 @@ from . import factor as factors
 from .basis import Basis, Rounding, basis_of, without_span
 from .factor import Factor
 
+# The results that do not depend on the targets.
+_OF_X = ("count", "weight", "rank", "freedom", "has_constant", "x_pivots", "columns", "noise")
+
 
 class Model(NamedTuple):
     intercept: bool
@@ -34,13 +37,18 @@ def solve_smoothly(library: Library, samples: Arrays, *, model: Model) -> Arrays
     xp = library.xp
     known = factors.by_blocks(library, {name: library.constant(x) for name, x in samples.items()})
     design, intercept = design_of(library, known, model), model.intercept
-    factor = factors.normalised(library, factors.of_samples(library, samples, known.pivots))
+    # A target with a NaN goes on as zeros, or it would spoil the others' gradients in x.
+    is_sound, width = xp.isfinite(known.remainder), 1 + samples["x"].shape[1]
+    samples = samples | {"y": xp.where(is_sound, library.cast(samples["y"]), 0.0)}
+    pivots = xp.concat([known.pivots[:width], xp.where(is_sound, known.pivots[width:], 0.0)])
+    factor = factors.normalised(library, factors.of_samples(library, samples, pivots))
     vectors = (_sides(factor, intercept)[0] / design.scale) @ design.basis.inverse
     is_unused = xp.all(design.basis.inverse == 0, axis=0)
     identity = xp.eye(is_unused.shape[0], dtype=library.dtype, device=library.device)
     undo = library.inverse_cholesky(vectors.T @ vectors + xp.where(is_unused, identity, 0.0))
     basis = Basis(vectors @ undo, design.basis.inverse @ undo, design.basis.is_kept)
-    return _results(library, factor, design._replace(basis=basis), intercept)
+    found = _results(library, factor, design._replace(basis=basis), intercept)
+    return {k: x if k in _OF_X else xp.where(is_sound, x, math.nan) for k, x in found.items()}
 
 
 def _sides(factor: Factor, intercept: bool) -> tuple[Array, Array]:

@@ -8,8 +8,8 @@ import numpy as np
 
 from ..._core.terms import Terms, is_centre
 from ..._libraries import NUMPY
-from ..._types import Array, Arrays, Shape
-from .. import threads
+from ..._types import Array, Arrays
+from .. import threads, tiling
 from . import simd
 from .kernel import RUN, compile_group_kernel
 from .plan import TASK, operand_of
@@ -49,7 +49,7 @@ def add_up_by_group(terms: Terms, operands: Arrays) -> Arrays:
         return owners, NUMPY.sum_by_index(moved, index, len(owners))
 
     def run(rows: slice) -> Array:
-        table = _aligned_zeros((bins + 1, width))
+        table = tiling.aligned(np.zeros, (bins + 1) * width).reshape(bins + 1, width)
         pieces = _even_parts(rows, math.ceil((rows.stop - rows.start) / (RUN * _RUNS)))
         for owners, sums in [add_piece(piece, table) for piece in pieces]:
             table[owners] += sums
@@ -72,10 +72,3 @@ def _even_parts(rows: slice, count: int) -> list[slice]:
 @functools.cache
 def _draws() -> Array:
     return RUN * np.arange(_RUNS) + np.random.RandomState(0).randint(RUN, size=_RUNS)
-
-
-def _aligned_zeros(shape: Shape) -> Array:
-    """Starting at a cache line, so that no vector of sums straddles two."""
-    memory = np.zeros(math.prod(shape) + 8)
-    start = -memory.ctypes.data % 64 // 8
-    return memory[start : start - 8].reshape(shape)

@@ -39,9 +39,8 @@ _OPERATIONS = {"=": lambda emit, a, b, c: a} | {
 _CODES = {name: code for code, name in enumerate(_OPERATIONS)}
 _COPY = _CODES["="]
 
-Row = tuple[
-    int, ...
-]  # an operation and four registers; or a register, a buffer, an offset, a stride
+# A code and its own register; then three registers to read, or a buffer, an offset and a stride.
+Row = tuple[int, ...]
 
 
 def assemble(
@@ -51,6 +50,7 @@ def assemble(
 
     Views have at most one axis longer than 1. They are of float64, or contiguous float32 targets.
     """
+    assert all(to.dtype == float or to.strides == (4,) for _, to in stores)
     roots = [(_CHECK, x, (0, 0, 0)) for x in checks]
     roots += [(_STORE if to.dtype == float else _STORE_32, x, _place(to)) for x, to in stores]
     constants = [x.value for x in in_order([x for _, x, _ in roots]) if isinstance(x, Constant)]
@@ -138,22 +138,14 @@ def _evaluate(table: Any, buffers: Any, first: int, last: int) -> bool:
     for start in range(first * _WIDTH, last * _WIDTH, _WIDTH):
         count = min(_WIDTH, outputs - start)
         for k in range(0, len(rows), 5):
-            code, own, a, b, c = (
-                rows[k],
-                base + size * rows[k + 1],
-                rows[k + 2],
-                rows[k + 3],
-                rows[k + 4],
-            )
+            code, own = rows[k], base + size * rows[k + 1]
             if code >= 0:
-                _apply(code, own, base + size * a, base + size * b, base + size * c)
+                a, b, c = size * rows[k + 2], size * rows[k + 3], size * rows[k + 4]
+                _apply(code, own, base + a, base + b, base + c)
                 continue
-            other = buffers[a] + b + start * c
-            register, values, step = (
-                floats_at(own, np.float64),
-                floats_at(other, np.float64),
-                c // 8,
-            )
+            buffer, offset, stride = rows[k + 2], rows[k + 3], rows[k + 4]
+            other, step = buffers[buffer] + offset + start * stride, stride // 8
+            register, values = floats_at(own, np.float64), floats_at(other, np.float64)
             if code == _CHECK:
                 for lane in range(count):
                     holds &= register[lane] != 0

@@ -67,9 +67,11 @@ def trace(
     program, fields = recorder.program, np.stack(list(result_fields(results).values()))
     outputs, members = math.prod(shape), fields[0, ...].size
     each = without(shape, dropped) + fields.shape[1:]
-    pitch, size = tiling.empty_table(len(fields), each, dtype).strides[0], np.dtype(dtype).itemsize
-    if program.tiles:
-        outputs, program.tiles.strides[FIRST_ARRAY] = program.tiles.size, size * members
+    size = np.dtype(dtype).itemsize
+    pitch = size * tiling.pitch_of(each)
+    if tiles := program.tiles:  # which know the strides of the inputs alone
+        program.tiles = tiles._replace(strides=[0, size * members, *tiles.strides])
+        outputs = tiles.size
     targets = [
         View(FIRST_ARRAY, np.dtype(dtype), (outputs,), (size * members,), pitch * k + size * member)
         for k in range(len(fields))
@@ -90,7 +92,9 @@ class Recorder(Symbolic):
 
     def guess_first(self, guess: Callable[..., Any], sure: Any, samples: Arrays) -> Any:
         found, holds = guess(self, samples)
-        self.checks.append(holds & (found.weight < math.inf))
+        self.checks.extend([holds, found.weight < math.inf])
+        # The probe's sum may overflow, where the common code would start from a sample.
+        self.checks.extend([(x != math.inf) & (x != -math.inf) for x in found.pivots.values()])
         return found
 
     def sum_at_once(self, arrays: Arrays, axes: Axes) -> Arrays:
@@ -145,7 +149,7 @@ def arrange(library: Library, arrays: Arrays, layout: Layout) -> tuple[Arrays, L
     if samples <= _FEW and count > 4 * TILE and not layout.pooled:
         axis = collapsed(views["y_true"].shape, ordered.axes).index(count)
         size = 8 * math.ceil(count / math.ceil(count / TILE) / 8)
-        strides = [0, 0] + [tiling.strides_of(x)[axis] for x in views.values()]
+        strides = [tiling.strides_of(x)[axis] for x in views.values()]
         workers = count * (samples + 32) // (2 * plan.TASK)
         library.program.tiles = Tiles(size, count, strides, workers)
         index = tuple([slice(size if a == axis else None) for a in range(len(runs))])
