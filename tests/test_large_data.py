@@ -116,3 +116,15 @@ def test_a_memory_map_is_read_in_bounded_memory(xp, tmp_path, grouped):
     tracemalloc.stop()
     assert_close(fvu.item(), 12 / 5, 1e-12)
     assert peak < mapped.nbytes / 3
+
+
+@on_dask
+@pytest.mark.parametrize("chunks", [((15, 25), (0, 1)), ((1, 0), (2, 1)), ((0, 1), (3,))], ids=str)
+@pytest.mark.parametrize("grouped", [False, True])
+def test_an_empty_chunk_on_an_axis_of_length_one(xp, chunks, grouped):
+    import dask.array
+
+    y, pred = (x[: sum(chunks[0]), : sum(chunks[1])] for x in (Y, PRED))
+    options = {"groups": np.zeros(len(y), int), "num_groups": 1} if grouped else {}
+    found = sumsq.decompose(*[dask.array.from_array(x, chunks) for x in (y, pred)], **options)
+    assert_close(xp.to_numpy(found.rss).ravel(), exact.decompose(y, pred)["rss"], 1e-12)

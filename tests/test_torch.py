@@ -144,3 +144,18 @@ def test_the_stored_form_passes_a_default_load(xp, tmp_path):
     torch.save(xp.moments(Y, PRED).to_dict(), tmp_path / "state.pt")
     state = sumsq.Moments.from_dict(torch.load(tmp_path / "state.pt"))
     assert_accurate(xp.attributes(state.decompose()), EXPECTED, xp.tolerance)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.filterwarnings("ignore:.*(lru_cache|should not be instantiated)")
+def test_inference_compiles_to_one_graph(xp, dynamic):
+    import torch
+
+    def infer(y, pred, level):
+        fit = sumsq.ols(pred, y[:, 0])
+        return sumsq.interval(y, pred, level=level).high, fit.t, fit.predict(pred)
+
+    compiled = torch.compile(infer, fullgraph=True, dynamic=dynamic, backend="aot_eager")
+    found = compiled(xp.asarray(Y), xp.asarray(PRED), 0.9)
+    for own, expected in zip(found, infer(Y, PRED, 0.9), strict=True):
+        assert_close(xp.to_numpy(own), expected, 1e-9)

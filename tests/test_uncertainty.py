@@ -197,3 +197,36 @@ def test_the_engines_pass_agrees_with_a_cluster_for_each_sample(xp, paired):
     found = xp.call(call, y, *models, **options)
     expected = call(y, *models, clusters=np.arange(9001), **options)
     assert_close(np.array(list(map(xp.to_numpy, found))), np.array(expected), 1e-11)
+
+
+@only("torch-autograd", "jax32")
+@pytest.mark.parametrize("sign", [-1, 1])
+@pytest.mark.parametrize("call", [sumsq.interval, sumsq.compare])
+def test_units_scale_the_gradient_of_a_bound(xp, call, sign):
+    def gradients(unit, weight):
+        models = [xp.asarray(np.float64(x) * unit) for x in (A, B)[: 1 + (call is sumsq.compare)]]
+
+        def bound(y, weights):
+            return call(y, *models, weights=weights).high.sum()
+
+        arrays = np.float64(Y) * unit, np.float64(WEIGHTS) * weight
+        if xp.family == "jax":
+            import jax
+
+            by_y, by_weight = jax.jacfwd(bound, (0, 1))(*map(xp.asarray, arrays))
+        else:
+            by_y, by_weight = xp.gradients(bound, *arrays)
+        return np.asarray(by_y, float) * unit, np.asarray(by_weight, float) * weight
+
+    unit = 2.0 ** (sign * (400 if xp.working is np.float64 else 36))
+    for found, expected in zip(gradients(unit, unit**2), gradients(1, 1), strict=True):
+        assert_close(found, expected, 100 * xp.tolerance, abs(expected).max())
+
+
+@pytest.mark.parametrize("level", [1e-3, 0.2, 0.5, 0.95, 0.999, 1 - 2.0**-40])
+def test_the_normal_quantile(level):
+    from statistics import NormalDist
+
+    from sumsq._intervals.passes import _normal_quantile
+
+    assert_close(_normal_quantile(level), -NormalDist().inv_cdf((1 - level) / 2), 1e-12)

@@ -127,11 +127,12 @@ class Moments(NamedTuple):
 
 def report_on(moments: Moments, baseline: Any, pooled: Pooled, report: Report) -> Arrays:
     axes = pooled_axes(pooled, len(_outputs(moments)), _group_axis(moments))
-    given = {} if baseline is None else {"baseline": containers.filled(baseline)}
+    given = {} if baseline is None else {"baseline": baseline}
     library, arrays = gather({"the state": moments.packed} | given)
     if baseline is not None:
         shape = baseline_shape(shape_of(arrays["baseline"]), _outputs(moments))
-        arrays["baseline"] = library_of(arrays["baseline"]).xp.reshape(arrays["baseline"], shape)
+        constant = containers.filled(arrays["baseline"], baseline)
+        arrays["baseline"] = library_of(constant).xp.reshape(constant, shape)
     return from_state(library, *move_to(library, arrays).values(), pooled=axes, report=report)
 
 

@@ -36,8 +36,7 @@ class Influences(NamedTuple):
         deviation = series(sample, "y")["y"] - sample["pivot_y"] - sample["output_mean"]
         excess = square - sample["output_estimate"] * (deviation * deviation)
         influence = excess * sample["output_per_total"] * _share(sample, weight)
-        if "y_pred" in sample:
-            influence = influence * sample["output_per_estimate"]
+        influence = influence * sample["output_factor"]
         return keep, influence if keep is None else select(keep, influence, 0.0)
 
     def summed(self, operands: Collection[str]) -> list[str]:
@@ -55,7 +54,8 @@ class Gradient(NamedTuple):
     """Of a loss in each sample's value. It is not summed, but stored in the operand "gradient".
 
     A mean moves by a sample's share, and a mean product by that times its other factor. The centre
-    has the loss's slope for each such factor: a series, or "1".
+    has the loss's slope for each such factor `s` in "output_slope_s": a series of `terms`, or "1".
+    A series but "r" also has its "pivot_s", and its mean about that in "output_mean_s".
     """
 
     omit_nan: bool

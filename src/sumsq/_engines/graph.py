@@ -42,7 +42,7 @@ class Tasks(NamedTuple):
         for place, x in enumerate(arrays):
             labels = [f"{a}" if a in axes else f"{place} {a}" for a in range(x.ndim)]
             labelled += [_whole_across(x, axes), labels]
-        chunks, aligned = dask.array.core.unify_chunks(*labelled, warn=False)
+        _, aligned = dask.array.core.unify_chunks(*labelled, warn=False)
         inputs = [*aligned, *[_whole_across(x, ()) for x in shared]]
         every = range(max(x.ndim for x in inputs))
         mapped = dask.array.blockwise(
@@ -57,7 +57,8 @@ class Tasks(NamedTuple):
             tuple([index[axis] for axis in axes]): (mapped.name, *index)
             for index in itertools.product(*map(range, mapped.numblocks))
         }
-        return cls(mapped.dask, mapped.name, keys, {a: chunks[f"{a}"] for a in axes}, mapped._meta)
+        chunks = {a: next((x.chunks[a] for x in aligned if x.shape[a] != 1), (1,)) for a in axes}
+        return cls(mapped.dask, mapped.name, keys, chunks, mapped._meta)
 
     def then(self, function: Callable[[Any], Any]) -> "Tasks":
         return self._layer(f"sumsq-{tokenize(self.name, function)}", function, self.keys)
@@ -111,8 +112,9 @@ def _same(x: Array) -> Array:
 
 
 def _whole_across(x: Array, axes: Axes) -> Array:
-    """`x` with one chunk along all other axes, and chunks of a fair size."""
-    others = [axis for axis in range(x.ndim) if axis not in axes and x.numblocks[axis] > 1]
+    """`x` with one chunk along all other axes and those of length 1, and chunks of a fair size."""
+    cut = [axis for axis in range(x.ndim) if x.numblocks[axis] > 1]
+    others = [axis for axis in cut if axis not in axes or x.shape[axis] == 1]
     if not others:
         return x
     known = [axis for axis in axes if shape_of(x)[axis] != UNKNOWN]

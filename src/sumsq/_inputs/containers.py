@@ -85,9 +85,9 @@ def mask_of(data: Any) -> Array | None:
     return data.mask if isinstance(data, ma.MaskedArray) and data.mask is not ma.nomask else None
 
 
-def filled(data: Any) -> Any:
-    """With NaN for the values that are masked."""
-    return data if (mask := mask_of(data)) is None else np.where(mask, np.nan, data)
+def filled(x: Array, data: Any) -> Array:
+    """The array that was read from `data`, with NaN for the values that are masked."""
+    return x if (mask := mask_of(data)) is None else np.where(mask, np.nan, x)
 
 
 def axis_labels(data: Any) -> list[Any]:

@@ -1,6 +1,5 @@
 """The one library and device of a call, which host data follows."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,23 +12,27 @@ from . import containers, pairing
 
 def gather(given: Arrays) -> tuple[Library, Arrays]:
     """The one library besides NumPy that the arguments use, and the arguments as real arrays."""
+    libraries = list(map(library_of, given.values()))
+    if any(map(_is_container, libraries, given.values())):
+        pairing.check_pairing(given)
+        given = {name: containers.unwrapped(data) for name, data in given.items()}
+        libraries = list(map(library_of, given.values()))
     library: Library = NUMPY
-    owner, arrays, on_host, is_paired = "", {}, {}, False
-    for name, data in given.items():
-        if (own := library_of(data)) is NUMPY and type(data) is not np.ndarray:
-            if not is_paired:
-                pairing.check_pairing(given)
-            is_paired, own = True, library_of(data := containers.unwrapped(data))
-        arrays[name] = data
+    owner, on_host = "", {}
+    for own, (name, data) in zip(libraries, given.items(), strict=True):
         if own is NUMPY:
             on_host[name] = data
             continue
         if not own.is_real(data):
             raise containers.not_real(name, f"{data.dtype} in a {type(data).__name__}")
-        if owner and own is not library:
+        if owner:
             check_same_library(owner, library, name, own)
         library, owner = own, name
-    return library, arrays | library.read_host(on_host) if on_host else arrays
+    return library, given | (library.read_host(on_host) if on_host else {})
+
+
+def _is_container(library: Library, data: Any) -> bool:
+    return library is NUMPY and type(data) is not np.ndarray
 
 
 def check_same_library(name: str, library: Library, other_name: str, other: Library) -> None:
@@ -53,16 +56,3 @@ def move_to(library: Library, arrays: Arrays) -> Arrays:
             with np.errstate(all="ignore"):
                 moved[name] = library.from_host(np.array(x, dtype, order="C"))
     return moved
-
-
-def run_on(
-    library: Library,
-    function: Callable[..., Arrays],
-    arrays: Arrays,
-    elements: int = 0,
-    **static: Any,
-) -> Arrays:
-    """`function(library, arrays, **static)`, in NumPy where that is faster for so many elements."""
-    if (views := library.host_views(arrays, elements)) is None:
-        return library.run(function, move_to(library, arrays), **static)
-    return library.from_views(NUMPY.run(function, views, **static))

@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Iterator
-from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -15,11 +14,11 @@ from .._core.reports import Report
 from .._core.terms import FVU_TERMS, is_centre
 from .._inputs.arguments import Call
 from .._inputs.axes import Layout
-from .._inputs.gathering import move_to, run_on
+from .._inputs.gathering import move_to
 from .._inputs.placing import line_up, samples_first
 from .._libraries import NUMPY, Library
 from .._routes import cpu
-from .._routes.summarize import summarize
+from .._routes.summarize import run_on, summarize
 from .._shapes import collapsed, size_along
 from .._types import Array, Arrays, Axes
 
@@ -93,13 +92,18 @@ def _scores(library: Library, *known: Arrays, pooled: Axes) -> Arrays:
     safe, total, weight = (
         library.where(is_defined, x, 1.0) for x in (estimate, squares["total"], squares["weight"])
     )
-    return {
+    # A derivative would square these reciprocals, so it goes through a divisor near 1 instead.
+    centre = centre_for_shares(library, library.constant(weight))
+    per_total, root = 1.0 / library.constant(total), centre["output_root"]
+    divisor = (total * per_total) * (weight * root * root)
+    if not known[1:]:  # the interval is for the logarithm
+        divisor = divisor * library.where(safe != 0, safe, 1.0)
+    return centre | {
         "estimate": estimate,
         "output_estimate": safe,
-        "output_per_estimate": library.divide(1.0, library.where(safe != 0, safe, 1.0)),
-        "output_per_total": library.divide(1.0, total),
+        "output_per_total": per_total,
+        "output_factor": 1.0 / divisor,
         **{name: known[0][name][None, ...] for name in ("pivot_y", "output_mean")},
-        **centre_for_shares(library, weight),
     }
 
 
@@ -183,9 +187,18 @@ def _bounds(library: Library, sums: Array, found: Arrays, *, plan: Plan, pooled:
     return {name: library.drop_axes(x, (0, *pooled)) for name, x in results.items()}
 
 
+def _normal_quantile(level: float) -> float:
+    """By Newton's steps on the logarithm of the tails: torch.compile cannot follow `NormalDist`."""
+    z = math.sqrt(-math.log(1 - level))
+    for _ in range(6):
+        tails = math.erfc(z)
+        z += math.log(tails / (1 - level)) * tails * math.exp(z * z) * math.gamma(1.5)
+    return math.sqrt(2) * z
+
+
 def _t_quantile(library: Library, level: float, freedom: Array) -> Array:
     """Exact below three degrees of freedom; then Fisher's series, within 0.2% at level 0.95."""
-    z = NormalDist().inv_cdf((1 + level) / 2)
+    z = _normal_quantile(level)
     terms = (
         (79 * z**9 + 776 * z**7 + 1482 * z**5 - 1920 * z**3 - 945 * z) / 92160,
         (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384,

@@ -97,7 +97,10 @@ class Library:
         return self.run(function, *arrays, **static)
 
     def host_views(self, arrays: Arrays, elements: int = 0) -> Arrays | None:
-        """The arrays as NumPy views, if that loses nothing and speeds a pass over `elements`."""
+        """The arrays as NumPy views, if nothing is lost by reading them that way.
+
+        A library with a compiler gives them only for a pass over many `elements`.
+        """
         return None
 
     def from_views(self, results: Arrays) -> Arrays:

@@ -133,8 +133,9 @@ class _OneCpu(Jax):
         return 8  # XLA vectorises across such reductions only if each is short enough to unroll
 
     def host_views(self, arrays: Arrays, elements: int = 0) -> Arrays | None:
-        """Outside a trace, the fused engine is faster than XLA, and serves every shape."""
-        if any(isinstance(x, jax.core.Tracer) for x in arrays.values()):
+        """On large arrays that are not traced, the fused engine is faster than XLA."""
+        own = [x for x in arrays.values() if isinstance(x, jax.Array)]
+        if any(isinstance(x, jax.core.Tracer) or hasattr(x.sharding, "mesh") for x in own):
             return None
         if not (elements and host.is_fused(elements // 4)):  # XLA has less to do in Python
             return None

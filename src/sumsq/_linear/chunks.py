@@ -59,5 +59,6 @@ def predict_chunks(arrays: Arrays, is_single: bool) -> Array:
 
 
 def _predict_chunk(is_single: bool, x: Array, *model: Array) -> Array:
-    library, arrays = gather(dict(zip(MODEL, model, strict=True)) | {"x": containers.filled(x)})
+    library, arrays = gather(dict(zip(MODEL, model, strict=True)) | {"x": x})
+    arrays["x"] = containers.filled(arrays["x"], x)
     return predict(library, arrays, is_single)

@@ -80,14 +80,13 @@ class Fit(NamedTuple):
     def predict(self, x: Any) -> Array:
         """The fitted values at new rows, which have the columns of the `x` that was fitted."""
         pairing.check_columns("x", x, labels_in(self.names).get("predictors"))
-        library, arrays = gather(
-            {name: self.solution[name] for name in MODEL} | {"x": containers.filled(x)}
-        )
+        library, arrays = gather({name: self.solution[name] for name in MODEL} | {"x": x})
         shape, count = shape_of(arrays["x"]), self.solution["x_pivots"].shape[-1]
         if shape[1:] != (count,) and not (len(shape) == 1 == count):
             raise ValueError(
                 f"x has shape {shape}: give it a row for each sample, and {count} columns"
             )
+        arrays["x"] = containers.filled(arrays["x"], x)
         return predict(library, arrays, bool(self.is_single))
 
     def f_test(self, smaller: "Fit") -> Anova:

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from .._inputs import containers, pairing
-from .._inputs.gathering import gather, run_on
+from .._inputs.gathering import gather
 from .._inputs.placing import role_of
 from .._libraries import NUMPY, Library, library_of
+from .._routes.summarize import run_on
 from .._shapes import UNKNOWN, shape_of
 from .._static import marks, static_labels
 from .._types import Arrays

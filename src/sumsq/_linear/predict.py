@@ -2,8 +2,8 @@
 
 import math
 
-from .._inputs.gathering import run_on
 from .._libraries import NUMPY, Library
+from .._routes.summarize import run_on
 from .._types import Array, Arrays
 from . import narrow
 

@@ -65,7 +65,7 @@ def without_merging(
     if any(x.numblocks[axis] > 1 for x in arrays.values() for axis in layout.merged):
         return None
     kept = without(tuple(range(len(layout.shape))), layout.merged)
-    like = _result_like(function, option, layout, *[x.dtype for x in arrays.values()])
+    like = _result_like(function, option, layout, **{name: x.dtype for name, x in arrays.items()})
     tasks = for_chunks(function, option, arrays, layout, kept)
     found: Arrays = tasks.as_arrays(like, leading=int(layout.num_groups is not None))
     return found
@@ -73,10 +73,10 @@ def without_merging(
 
 @functools.lru_cache(16)
 def _result_like(
-    function: Callable[..., Any], option: Hashable, layout: Layout, *dtypes: Any
+    function: Callable[..., Any], option: Hashable, layout: Layout, **dtypes: Any
 ) -> Any:
-    one = [np.zeros((1,) * len(layout.shape), dtype) for dtype in dtypes]
-    return _call_on_chunk(function, option, tuple(dict(layout.shapes)), layout, *one)
+    one = [np.zeros((1,) * len(layout.shape), dtype) for dtype in dtypes.values()]
+    return _call_on_chunk(function, option, tuple(dtypes), layout, *one)
 
 
 def for_chunks(

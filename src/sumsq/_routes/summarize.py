@@ -1,10 +1,13 @@
 """Picks the way from a call's operands to its results."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 from .._core.reports import Report
 from .._inputs.arguments import Call
 from .._inputs.gathering import move_to
+from .._libraries import NUMPY, Library
 from .._types import Arrays
 from . import cpu, whole
 
@@ -32,3 +35,16 @@ def summarize(call: Call, report: Report, is_repeated: bool = False) -> Arrays:
 
         return library.run(on_gpu, operands, gpu=gpu, layout=layout, report=report)
     return library.run(whole.at_once, operands, layout=layout, report=report)
+
+
+def run_on(
+    library: Library,
+    function: Callable[..., Arrays],
+    arrays: Arrays,
+    elements: int = 0,
+    **static: Any,
+) -> Arrays:
+    """`function(library, arrays, **static)`, in NumPy where that is faster for so many elements."""
+    if (views := library.host_views(arrays, elements)) is None:
+        return library.run(function, move_to(library, arrays), **static)
+    return library.from_views(NUMPY.run(function, views, **static))
