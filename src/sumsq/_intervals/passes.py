@@ -12,6 +12,7 @@ from .._core.centring import Averages
 from .._core.influences import Influences, centre_for_shares
 from .._core.reports import Report
 from .._core.terms import FVU_TERMS, is_centre
+from .._engines import host
 from .._inputs.arguments import Call
 from .._inputs.axes import Layout
 from .._inputs.gathering import move_to
@@ -114,7 +115,8 @@ def _sums(call: Call, found: Arrays, plan: Plan) -> Array:
     operands = {name: x for name, x in operands.items() if name != "baseline"}
     centre = {name: x for name, x in found.items() if is_centre(name)}
     size = size_along(layout.shape, layout.axes)
-    if library is NUMPY and not layout.pooled and "clusters" not in operands:
+    is_large = library is NUMPY and operands["y_true"].size > host.SMALL
+    if is_large and not layout.pooled and "clusters" not in operands:
         centre = {k: x.reshape(collapsed(layout.shape, layout.axes)) for k, x in centre.items()}
         sums = cpu.add_up(terms, line_up(library, operands, layout) | centre, layout)
         fields = np.broadcast_arrays(sums["squares"], sums.get("units", size), sums["total"])

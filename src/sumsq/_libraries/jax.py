@@ -134,10 +134,12 @@ class _OneCpu(Jax):
 
     def host_views(self, arrays: Arrays, elements: int = 0) -> Arrays | None:
         """On large arrays that are not traced, the fused engine is faster than XLA."""
+        if elements < max(1, 4 * host.FUSED_FROM):  # XLA has less to do in Python
+            return None
         own = [x for x in arrays.values() if isinstance(x, jax.Array)]
         if any(isinstance(x, jax.core.Tracer) or hasattr(x.sharding, "mesh") for x in own):
             return None
-        if not (elements and host.is_fused(elements // 4)):  # XLA has less to do in Python
+        if not host.fused_engine():
             return None
         views = {name: np.asarray(x) for name, x in arrays.items()}
         for name, x in views.items():  # rounded as they would be in a trace

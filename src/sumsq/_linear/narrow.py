@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._core.terms import Factors, Select, all_count_once, keep_and_weight
-from .._engines import host
+from .._engines import host, tiling
 from .._types import Array, Arrays
 
 _MAX_PREDICTORS = 24
@@ -97,7 +97,7 @@ class _Predictions(NamedTuple):
 
 def predictions(x: Array, model: Arrays) -> Array:
     """In the float of the model."""
-    fitted = np.empty((len(x), 1), model["slopes"].dtype)
+    fitted = tiling.empty_table(1, (len(x), 1), model["slopes"].dtype)[0]
     pivots = np.concat([model["x_pivots"], model["y_pivots"]])
     centre = _centre(1.0, pivots, np.concat([model["at_pivots"][None], model["slopes"]]))
     operands = {"y_true": fitted, "x": x, "centre": centre}  # the target's place, but written
