@@ -539,3 +539,12 @@ def test_a_few_rows_of_each_width_compile_nothing(xp):
     with mock.patch("sumsq._engines.host.fused_engine", side_effect=AssertionError):
         for columns in range(1, 12):
             assert sumsq.ols(x[:, :columns], x[:, -1]).predict(x[:, :columns]).shape == (20_000,)
+
+
+@only("numpy", "torch", "jax64", "dask")
+@pytest.mark.parametrize("offset", [0, 2**40])
+def test_predictions_keep_their_digits_far_from_zero(xp, offset):
+    steps = np.random.default_rng(0).integers(-99, 99, (50, 2)).astype(float)
+    y = steps @ [1 / 3, 1 / 7]
+    fit = xp.call(sumsq.ols, steps + offset, y)
+    assert_close(xp.to_numpy(xp.call(fit.predict, steps + offset)), y, 1e-13, 99)

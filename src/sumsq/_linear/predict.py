@@ -7,7 +7,7 @@ from .._libraries import NUMPY, Library
 from .._types import Array, Arrays
 from . import narrow
 
-MODEL = ("coef", "x_pivots", "y_pivots", "at_pivots")  # what it takes of a solution
+MODEL = ("coef", "x_pivots", "y_pivots", "at_pivots", "var_y")  # what it takes of a solution
 
 
 def predict(library: Library, arrays: Arrays, is_single: bool) -> Array:
@@ -20,7 +20,8 @@ def predict(library: Library, arrays: Arrays, is_single: bool) -> Array:
     views = library.host_views(arrays, math.prod(arrays["x"].shape) // 16)
     if views is not None and views["coef"].ndim == 2:
         x, model = _rows_and_model(NUMPY, views)
-        if narrow.serves(x, model["slopes"].shape[1]):
+        suits_blas = x.dtype == NUMPY.dtype and x.shape[1] >= 8
+        if not suits_blas and narrow.serves(x, model["slopes"].shape[1]):
             fitted = narrow.predictions(x, model)
             return library.from_views({"fitted": fitted[:, 0] if is_single else fitted})["fitted"]
     return library.run(_by_product, move_to(library, arrays), is_single=is_single)
@@ -37,11 +38,16 @@ def _rows_and_model(library: Library, arrays: Arrays) -> tuple[Array, Arrays]:
 def _by_product(library: Library, arrays: Arrays, *, is_single: bool) -> Array:
     x, model = _rows_and_model(library, arrays)
     # A fit that vmap returned has leading axes.
-    x_pivots, y_pivots, at_pivots = (model[name][..., None, :] for name in MODEL[1:])
-    parts = []
-    for chunk in library.chunks({"x": x}, max(64, 4 * library.chunk / x.shape[1])):
-        parts.append(
-            y_pivots + ((library.cast(chunk["x"]) - x_pivots) @ model["slopes"] + at_pivots)
-        )
-    fitted = library.xp.concat(parts, axis=-2) if parts[1:] else parts[0]
+    x_pivots, y_pivots, at_pivots, var_y = (model[name][..., None, :] for name in MODEL[1:])
+    xp, slopes = library.xp, model["slopes"]
+    cancelled = abs(x_pivots) @ abs(slopes)
+    if x.dtype == library.dtype and library.surely(cancelled <= 16 * (abs(y_pivots) + var_y**0.5)):
+        # Without the pivots, at most four bits are lost, and BLAS reads the rows as they lie.
+        fitted = x @ slopes + ((y_pivots - x_pivots @ slopes) + at_pivots)
+    else:
+        parts = [
+            y_pivots + ((library.cast(chunk["x"]) - x_pivots) @ slopes + at_pivots)
+            for chunk in library.chunks({"x": x}, max(64, 4 * library.chunk / x.shape[1]))
+        ]
+        fitted = xp.concat(parts, axis=-2) if parts[1:] else parts[0]
     return fitted[..., 0] if is_single else fitted
