@@ -7,6 +7,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from availability import why_unavailable
 from cuda_on_host import HostGpu
 
 import sumsq
@@ -33,6 +34,9 @@ class Backend:
 
     def context(self):
         return contextlib.nullcontext()
+
+    def reads_large_arrays_in_numpy(self):
+        return self.family == "torch"  # even if they need a gradient
 
     def asarray(self, x):
         view = np.asarray(x).view()
@@ -180,6 +184,12 @@ class Jax(Backend):
         import jax
 
         return jax.enable_x64(self.working is np.float64)
+
+    def reads_large_arrays_in_numpy(self):
+        import jax
+
+        on_one_cpu = [device.platform for device in jax.devices()] == ["cpu"]
+        return self.name in ("jax32", "jax64") and on_one_cpu and not why_unavailable("numba")
 
     def asarray(self, x):
         import jax.numpy as jnp

@@ -85,8 +85,7 @@ class TestAnswers:
 @pytest.mark.parametrize("repeat", [1, LARGE // 8])
 def test_errors(xp, case, repeat):
     y, pred, options = arrays_of(case, repeat)
-    # Large CPU tensors are read by NumPy, even if they need a gradient.
-    checks_values = xp.checks_values or (xp.family == "torch" and y.size >= LARGE)
+    checks_values = xp.checks_values or (y.size >= LARGE and xp.reads_large_arrays_in_numpy())
     if "weights" in options and not checks_values:
         assert np.isnan(xp.fvu(y, pred, **options))
     else:
