@@ -132,10 +132,18 @@ def test_the_kernel_runs_where_no_cache_can_be_written():
 def test_large_inputs_take_the_fused_pass_by_default(xp):
     pytest.importorskip("numba")
     y, pred = xp.asarray(integers(1_000_000)), xp.asarray(integers(1_000_000, seed=1))
+    from sumsq._engines.fused import plan, replay
     from sumsq._engines.fused.stages import Program
 
-    with mock.patch.object(Program, "run", autospec=True, side_effect=Program.run) as run:
+    replay.trace.cache_clear()
+    with (
+        mock.patch.object(plan, "add_pass", wraps=plan.add_pass) as add_pass,
+        mock.patch.object(Program, "run", autospec=True, side_effect=Program.run) as run,
+    ):
         sumsq.fvu(y, pred)
+    probe, whole = (math.prod(call.args[2]["y_true"].shape) for call in add_pass.call_args_list)
+    assert probe < 1000
+    assert whole == 1_000_000
     ((_, arrays),) = (call.args for call in run.call_args_list)
     assert xp.to_numpy(y).ctypes.data in [x.ctypes.data for x in arrays]
 

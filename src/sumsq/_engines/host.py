@@ -46,14 +46,17 @@ def is_numba_loaded() -> bool:
     return __package__ + ".fused" in sys.modules
 
 
+def _fused_serves(operands: Arrays) -> bool:
+    return is_fused(operands["y_true"].size) and fused_engine().serves(operands)
+
+
 def add_up(library: Library, terms: Summands, operands: Arrays, axes: Axes) -> Arrays:
     """The sum of each term over `axes`, which are kept. The operands are in memory order."""
     if operands["y_true"].size <= SMALL:
         return standard.add_up(library, terms, operands, axes)
 
     def add_up_piece(piece: Arrays) -> Arrays:
-        fused = piece["y_true"].size >= FUSED_FROM and fused_engine()
-        engine = fused if fused and fused.serves(piece) else blocks
+        engine = fused_engine() if _fused_serves(piece) else blocks
         sums: Arrays = engine.add_up(terms, piece, axes)
         return sums
 
@@ -65,8 +68,7 @@ def add_up(library: Library, terms: Summands, operands: Arrays, axes: Axes) -> A
 def add_up_by_group(library: Library, terms: Terms, operands: Arrays, axes: Axes) -> Arrays:
     """As `segments.add_up`."""
     tiling.keep_temporaries_on_heap()
-    fused = operands["y_true"].size >= max(1, FUSED_FROM) and fused_engine()
-    if fused and fused.serves(operands):
-        sums: Arrays = fused.add_up_by_group(terms, operands)
+    if operands["y_true"].size and _fused_serves(operands):
+        sums: Arrays = fused_engine().add_up_by_group(terms, operands)
         return sums
     return segments.add_up(library, terms, operands, axes)

@@ -62,11 +62,6 @@ class Torch(Library):
                 views[name] = _numpy_view(x)
         return views
 
-    def from_views(self, results: Arrays) -> Arrays:
-        return dict(
-            zip(results, map(torch.from_numpy, map(np.asarray, results.values())), strict=True)
-        )
-
     def gpu(self, arrays: Arrays) -> Gpu | None:
         if self.device.type != "cuda" or _is_being_traced() or torch.version.hip:
             return None

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..._core.terms import Terms, is_centre
 from ..._libraries import NUMPY
+from ..._shapes import even_parts
 from ..._types import Array, Arrays
 from .. import threads, tiling
 from . import simd
@@ -50,7 +51,7 @@ def add_up_by_group(terms: Terms, operands: Arrays) -> Arrays:
 
     def run(rows: slice) -> Array:
         table = tiling.aligned(np.zeros, (bins + 1) * width).reshape(bins + 1, width)
-        pieces = _even_parts(rows, math.ceil((rows.stop - rows.start) / (RUN * _RUNS)))
+        pieces = even_parts(rows, math.ceil((rows.stop - rows.start) / (RUN * _RUNS)))
         for owners, sums in [add_piece(piece, table) for piece in pieces]:
             table[owners] += sums
         return table
@@ -58,15 +59,10 @@ def add_up_by_group(terms: Terms, operands: Arrays) -> Arrays:
     # A task must outweigh its table, and few tables may be in memory.
     worthwhile = samples // max(4 * bins, TASK // columns, simd.LANES)
     affordable = 2 ** min(max(1, (_TABLES // (bins * width)).bit_length() - 1), 4)
-    tasks = _even_parts(slice(0, samples), max(1, min(worthwhile, affordable)))
+    tasks = even_parts(slice(0, samples), max(1, min(worthwhile, affordable)))
     tables = threads.map_jobs(run, tasks, threads.count())
     total = functools.reduce(operator.iadd, tables)[:bins].reshape(bins, *outputs, -1)
     return {name: total[..., k] for k, name in enumerate(names) if name}
-
-
-def _even_parts(rows: slice, count: int) -> list[slice]:
-    borders = [rows.start + (rows.stop - rows.start) * k // count for k in range(count + 1)]
-    return list(map(slice, borders, borders[1:]))
 
 
 @functools.cache

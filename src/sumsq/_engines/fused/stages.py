@@ -11,6 +11,7 @@ from llvmlite import ir
 from numba.core import types
 from numba.extending import intrinsic, register_jitable
 
+from ..._shapes import even_parts
 from ..._types import Array
 from .. import threads
 from ..host import compiling
@@ -100,9 +101,8 @@ def _in_threads(run: Callable[[int, int], bool], tasks: int, workers: int) -> bo
     if workers < 2:
         return run(0, tasks)
     workers = min(workers, threads.count())
-    jobs = min(tasks, 4 * workers)
-    borders = [tasks * job // jobs for job in range(jobs + 1)]
-    return all(threads.map_jobs(lambda k: run(*borders[k : k + 2]), range(jobs), workers))
+    jobs = even_parts(slice(0, tasks), min(tasks, 4 * workers))
+    return all(threads.map_jobs(lambda job: run(job.start, job.stop), jobs, workers))
 
 
 def _compile(decorator: Any, function: Callable[..., Any], signature: str, key: str) -> Any:
