@@ -14,6 +14,7 @@ nav:
   - Guides:
       - usage.md
       - data.md
+      - pictures.md
       - training.md
       - large-data.md
       - goodness-of-fit.md

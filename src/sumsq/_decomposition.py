@@ -17,9 +17,9 @@ _ATTRIBUTES = (
 )
 _MEANINGS = {
     "tss": "total sum of squares = ess + rss + cross",
-    "ess": "explained",
+    "ess": "spread of the predictions, right or wrong",
     "rss": "residual",
-    "cross": "0 for least squares with an intercept",
+    "cross": "2 * errors * deviations of the predictions",
     "fvu": "rss / tss = bias + scale + noise",
     "fvu_bias": "a shift of the predictions would remove this",
     "fvu_scale": "a rescaling would then remove this",
@@ -32,8 +32,15 @@ _MEANINGS = {
 class Decomposition(NamedTuple):
     """`tss = ess + rss + cross` and the scores that follow from it, one of each per output.
 
-    Below, `b` is the baseline, `e = y - pred`, and every sum is weighted. The tuple's own fields
-    are internal: read the properties.
+    `sumsq.decompose` and `Moments.decompose` return it. Below, `b` is the baseline, `e = y - pred`,
+    and every sum is weighted. The tuple's own fields are internal: read the properties. Each gives
+    a new array, in the library of the data, which may be changed without harm to the result.
+
+    Examples:
+        >>> import sumsq
+        >>> d = sumsq.decompose([1, 2, 3, 4], [1, 2, 3, 5])
+        >>> print(d.tss, d.ess, d.rss, d.cross, d.r2)
+        5.0 9.0 1.0 -5.0 0.8
     """
 
     squares: Arrays
@@ -46,42 +53,42 @@ class Decomposition(NamedTuple):
     @property
     def n(self) -> Array:
         """The number of samples that count, as a float."""
-        return self.squares["count"]
+        return self.squares["count"] * 1  # a copy, in any library
 
     @property
     def weight(self) -> Array:
         """The total weight of the samples that count."""
-        return self.squares["weight"]
+        return self.squares["weight"] * 1
 
     @property
     def tss(self) -> Array:
         """The total sum of squares, `Σ(y - b)²`."""
-        return elementwise(sum_of, self.squares["total"], self.weight)
+        return elementwise(sum_of, self.squares["total"], self.squares["weight"])
 
     @property
     def ess(self) -> Array:
-        """The explained sum of squares, `Σ(pred - b)²`."""
-        return elementwise(sum_of, self.squares["explained"], self.weight)
+        """The spread of the predictions, `Σ(pred - b)²`: "explained" only where `cross` is 0."""
+        return elementwise(sum_of, self.squares["explained"], self.squares["weight"])
 
     @property
     def rss(self) -> Array:
         """The residual sum of squares, `Σe²`."""
-        return elementwise(sum_of, self.squares["residual"], self.weight)
+        return elementwise(sum_of, self.squares["residual"], self.squares["weight"])
 
     @property
     def cross(self) -> Array:
         """`2 Σ e (pred - b)`, which is 0 for least squares with an intercept."""
-        return elementwise(sum_of, self.squares["cross"], self.weight)
+        return elementwise(sum_of, self.squares["cross"], self.squares["weight"])
 
     @property
     def mse(self) -> Array:
         """`rss / weight`."""
-        return elementwise(_mean, self.squares["residual"], self.weight)
+        return elementwise(_mean, self.squares["residual"], self.squares["weight"])
 
     @property
     def variance(self) -> Array:
         """`tss / weight`."""
-        return elementwise(_mean, self.squares["total"], self.weight)
+        return elementwise(_mean, self.squares["total"], self.squares["weight"])
 
     @property
     def fvu(self) -> Array:
@@ -110,7 +117,7 @@ class Decomposition(NamedTuple):
 
     @property
     def r2_ess(self) -> Array:
-        """`ess / tss`."""
+        """`ess / tss`, which is R² only where `cross` is 0."""
         return elementwise(ratio, self.squares["explained"], self.squares["total"])
 
     @property
@@ -131,8 +138,20 @@ class Decomposition(NamedTuple):
     def adjusted_r2(self, num_predictors: int) -> Array:
         """`1 - fvu (n - 1) / (n - k - 1)`; with a baseline, `1 - fvu n / (n - k)`.
 
-        `num_predictors` is `k`, and does not count the intercept. The result is NaN where no
-        degree of freedom is left.
+        Args:
+            num_predictors: `k`, which does not count the intercept.
+
+        Returns:
+            An array shaped like `fvu`, with NaN where no degree of freedom is left.
+
+        Raises:
+            TypeError: `num_predictors` is not an int.
+            ValueError: `num_predictors` is negative, or the result is pooled.
+
+        Examples:
+            >>> import sumsq
+            >>> print(f"{sumsq.decompose([1, 2, 3, 4], [1, 2, 3, 5]).adjusted_r2(1):.2f}")
+            0.70
         """
         if self.is_pooled:
             raise ValueError("a pooled result has no adjusted R²: decompose with pooled=False")
@@ -145,28 +164,38 @@ class Decomposition(NamedTuple):
         return elementwise(_adjusted, self.fvu, self.n, means, predictors=int(num_predictors))
 
     def to_dict(self) -> Arrays:
-        """Every attribute by name, as arrays that stay on their device."""
+        """Every attribute by name, for a logger.
+
+        Returns:
+            Arrays of one shape, which stay on their device.
+
+        Examples:
+            >>> import sumsq
+            >>> print(sumsq.decompose([1, 2, 3, 4], [1, 2, 3, 5]).to_dict()["fvu"])
+            0.2
+        """
         return {name: getattr(self, name) for name in _ATTRIBUTES}
 
     def __repr__(self) -> str:
-        return _table.represent(self, self.n)
+        return _table.represent(self, self.squares["count"])
 
     def __str__(self) -> str:
         return _table.as_text(self)
 
     def _repr_html_(self) -> str | None:
-        return _table.as_html(self, self.n)
+        return _table.as_html(self, self.squares["count"])
 
     def _tables(self) -> list[_table.Table] | None:
         if (squares := _table.on_host(self.squares)) is None:
             return None
         values = {name: getattr(self._replace(squares=squares), name) for name in _MEANINGS}
-        if self.n.ndim == 0:
+        if (ndim := squares["count"].ndim) == 0:
             rows = [[name, _table.number(name, x), _MEANINGS[name]] for name, x in values.items()]
             return [_table.Table([], rows, [], has_comments=True)]
         labels = labels_in(self.names)
         corner = "group" if "groups" in labels else "output"
-        return [_table.grid(corner, values, _table.labels_along(labels, self.n.ndim))]
+        table = _table.grid(corner, values, _table.labels_along(labels, ndim))
+        return [table._replace(notes=[f"{name}: {_MEANINGS[name]}" for name in ("ess", "cross")])]
 
 
 def _mean(library: Library, mean: Array, weight: Array) -> Array:
