@@ -10,8 +10,8 @@ from ._core.reports import DECOMPOSITION, Report, from_state
 from ._core.terms import ALL_TERMS
 from ._decomposition import Decomposition
 from ._inputs import containers
-from ._inputs.arguments import by_position, check_num_groups
-from ._inputs.axes import check_axes, pooled_axes, sample_axes
+from ._inputs.arguments import check_num_groups, prepare
+from ._inputs.axes import check_axes, pooled_axes
 from ._inputs.gathering import check_same_library, gather, move_to
 from ._inputs.placing import baseline_shape
 from ._libraries import Library, library_of
@@ -44,10 +44,9 @@ class Moments(NamedTuple):
         cls, y_true: Any, *, axis: Axis = "auto", num_groups: int | None = None
     ) -> "Moments":
         """No samples yet, for batches like `y_true`: same library, device and outputs."""
-        given, _, axis, _ = by_position({"y_true": y_true}, axis, False)
-        library, arrays = gather(given)
-        shape = shape_of(arrays["y_true"])
-        outputs = without(shape, sample_axes(axis, shape))
+        call = prepare({"y_true": y_true}, axis, None, None, "propagate")
+        library, arrays = call.library, call.operands
+        outputs = without(call.layout.shape, call.layout.axes)
         if groups := check_num_groups(num_groups):
             outputs = (groups, *outputs)
         packed = library.put_beside(library.run(streaming.empty, outputs=outputs), arrays["y_true"])

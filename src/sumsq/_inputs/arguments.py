@@ -13,7 +13,7 @@ from . import containers, pairing
 from .axes import Layout, pooled_axes, sample_axes
 from .gathering import gather
 from .labels import factorize
-from .placing import place, place_baseline
+from .placing import is_constant, paired_axes, place, place_baseline
 
 
 class Call(NamedTuple):
@@ -37,7 +37,8 @@ def prepare(
 ) -> Call:
     """The library of a call, its operands by role, and how they line up.
 
-    `series` has the target, then predictions, and perhaps clusters.
+    `series` has the target, then predictions, and perhaps clusters. Errors use their names, so the
+    target may have any, and "preds" may stand for "y_pred".
     """
     if nan_policy not in ("propagate", "omit"):
         raise ValueError(f"nan_policy must be 'propagate' or 'omit', not {nan_policy!r}")
@@ -49,14 +50,20 @@ def prepare(
         given["groups"] = groups
     elif num_groups is not None:
         raise ValueError("num_groups is given without groups: pass a label per sample in groups")
-    given, named, axis, pooled = by_position(given, axis, pooled)
+    named = None
+    along: dict[str, list[pairing.Along]] = {}
+    if any(map(containers.has_labels, given.values())):
+        given, along, named, axis, pooled = _by_position(given, axis, pooled)
     labels = _number_labels(given, num_groups)
     num_groups = check_num_groups(num_groups) if labels is None or groups is None else len(labels)
-    if groups is not None and baseline is not None:
-        pairing.check_group_order(baseline, groups, labels or range(num_groups or 0))
+    for name in along:
+        if containers.has_labels(given[name]):
+            given[name] = containers.without_labels(name, given[name])
     library, arrays = gather(given)
     shape = shape_of(arrays[target])
-    axes = sample_axes(axis, shape)
+    axes = sample_axes(axis, shape, target)
+    if along:
+        _check_pairing(along, arrays, axes, num_groups, labels)
 
     operands, shapes = _by_role(given, arrays, axes, num_groups)
     if len(series) == 1:  # the engines expect predictions, and leave these unread
@@ -87,7 +94,6 @@ def _number_labels(given: Arrays, num_groups: Any) -> tuple[Any, ...] | None:
     data = containers.unwrapped(given[name])
     if name == "clusters" and library_of(data) is not NUMPY:
         return None
-    pairing.check_pairing(given)
     given[name], labels = factorize(name, data)
     return labels
 
@@ -102,8 +108,9 @@ def _by_role(
         if name == "baseline":
             role, order, placed = place_baseline(shape_of(x), shape, axes, num_groups)
         else:
-            role, order, placed = place(name, x, shape, axes)
-        found = {role: x} if name != target else {"y_true": x}
+            role, order, placed = place(name, x, shape, axes, target)
+        role = "y_true" if name == target else "y_pred" if name == "preds" else role
+        found = {role: x}
         if (mask := containers.mask_of(given[name])) is not None:
             is_by_group = role == "baseline" and num_groups is not None  # so it masks no sample
             found |= {role: np.where(mask, np.nan, x)} if is_by_group else {"masked_" + name: mask}
@@ -113,21 +120,63 @@ def _by_role(
     return operands, shapes
 
 
-def by_position(given: Arrays, axis: Axis, pooled: Pooled) -> tuple[Arrays, Any, Axis, Pooled]:
-    """The arguments without the names of dimensions, and the DataArray that had them, if any."""
-    xarray = sys.modules.get("xarray")
-    series = [x for name, x in given.items() if name not in pairing.OPTIONS] if xarray else []
-    for named in series:
-        if xarray and isinstance(named, xarray.DataArray):
-            from . import dimensions
+def _by_position(
+    given: Arrays, axis: Axis, pooled: Pooled
+) -> tuple[Arrays, dict[str, list[pairing.Along]], Any, Axis, Pooled]:
+    """Names of dimensions turned into positions.
 
-            axes = sample_axes(dimensions.positions("axis", axis, named.dims), named.shape)
-            results = dimensions.result_dims(named, axes, given.get("groups"))
-            options = {name: x for name, x in given.items() if name in pairing.OPTIONS}
-            pairing.check_pairing(given)
-            given = given | dimensions.by_position(options, named, axes)
-            return given, named, axes, dimensions.positions("pooled", pooled, results)
-    return given, None, axis, pooled
+    Returns the arguments, the labels along their axes, the DataArray that names the axes if there
+    is one, and `axis` and `pooled` as numbers.
+    """
+    along = {k: pairing.along_axes(k, x) for k, x in given.items() if containers.has_labels(x)}
+    xarray = sys.modules.get("xarray")
+    arrays = {k: x for k, x in given.items() if xarray and isinstance(x, xarray.DataArray)}
+    series = {name: x for name, x in given.items() if name not in pairing.OPTIONS}
+    if not (first := next((name for name in series if name in arrays), None)):
+        return given, along, None, axis, pooled
+    from . import dimensions
+
+    dimensions.check_coordinates(arrays)
+    series = dimensions.broadcast(series)
+    pairing.check_dims(series)
+    named, groups = series[first], given.get("groups")
+    if named.ndim > given[first].ndim:
+        along |= {name: pairing.along_axes(name, x) for name, x in series.items()}
+        axis = dimensions.names_of(axis, given[first].dims)
+    axes = sample_axes(dimensions.positions("axis", axis, named.dims), named.shape, first)
+    given = given | series
+    for name, x in arrays.items():
+        if name not in series:
+            given[name] = dimensions.lined_up(name, x, named, axes, groups)
+            along[name] = pairing.along_axes(name, x, given[name].dims)
+    results = dimensions.result_dims(named, axes, groups)
+    return given, along, named, axes, dimensions.positions("pooled", pooled, results)
+
+
+def _check_pairing(
+    along: dict[str, list[pairing.Along]],
+    arrays: Arrays,
+    axes: Axes,
+    num_groups: int | None,
+    groups: tuple[Any, ...] | None,
+) -> None:
+    """Raise where labels contradict the way in which the shapes line up."""
+    shape = shape_of(next(iter(arrays.values())))
+    found: pairing.Placed = []
+    constant: pairing.Placed = []
+    for name in along:
+        own = shape_of(arrays[name])
+        paired = pairing.placed(paired_axes(name, own, shape, axes, num_groups), along[name])
+        (constant if is_constant(name, own, shape) else found).extend(paired)
+    pairing.check_axes(found)
+    if constant:
+        known = [
+            (axis, x) for axis, x in found if len(x.labels) == dict(enumerate(shape)).get(axis)
+        ]
+        if num_groups is not None:
+            labels = groups or range(num_groups)
+            known.append((pairing.GROUP_AXIS, pairing.Along("groups", "groups", labels)))
+        pairing.check_constant(constant, known, arrays["baseline"].ndim > 1)
 
 
 def check_num_groups(num_groups: Any) -> int | None:
@@ -147,5 +196,5 @@ def _check_labels(name: str, groups: Array, placed: Shape, outputs: Axes) -> Non
     if any(placed[axis] != 1 for axis in outputs):
         raise ValueError(
             f"{name} has shape {tuple(groups.shape)}, so a sample's outputs differ in their "
-            "labels: give it the shape of the sample axes, or make those axes samples too"
+            "labels: give it the shape of the sample axes"
         )

@@ -32,17 +32,17 @@ class Layout(NamedTuple):
         return self._replace(axes=(0,), pooled=tuple(pooled))
 
 
-def sample_axes(axis: Axis, shape: Shape) -> Axes:
+def sample_axes(axis: Axis, shape: Shape, target: str = "y_true") -> Axes:
     """The sample axes, not negative, in the order given."""
     ndim = len(shape)
     if ndim == 0:
-        raise ValueError("y_true is a single number: pass an array of samples")
+        raise ValueError(f"{target} is a single number: pass an array of samples")
     if axis is None:
         return tuple(range(ndim))
     if isinstance(axis, str) and axis == "auto":
         if ndim > 2:
             raise ValueError(
-                f"y_true has shape {shape}, so say which axes hold samples: "
+                f"{target} has shape {shape}, so say which axes hold samples: "
                 f"axis={tuple(range(ndim - 1))} gives a result per last-axis feature, "
                 "axis=0 one per position, and axis=None one for all the values together"
             )
@@ -64,8 +64,8 @@ def pooled_axes(pooled: Pooled, ndim: int, group_axis: int | None) -> Axes:
     axes = tuple(sorted(check_axes("pooled", pooled, ndim)))
     if group_axis in axes:
         raise ValueError(
-            f"pooled={pooled} names the group axis, which is never pooled: leave out groups, or "
-            "merge them with Moments.reduce"
+            f"pooled={pooled} names the group axis, which is never pooled: name only the other "
+            f"axes, not {group_axis}"
         )
     return axes
 

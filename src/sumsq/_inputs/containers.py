@@ -21,6 +21,27 @@ def unwrapped(data: Any) -> Any:
     return data.to_dask_array() if hasattr(type(data), "to_dask_array") else data
 
 
+def has_labels(data: Any) -> bool:
+    """Whether it is a frame, a pandas Series or a DataArray."""
+    kind = type(data)  # and not the object, whose columns are attributes too
+    return kind is not np.ndarray and (
+        hasattr(kind, "columns") or hasattr(kind, "iloc") or bool(dims_of(data))
+    )
+
+
+def dims_of(data: Any) -> tuple[Any, ...]:
+    return tuple(data.dims) if hasattr(type(data), "dims") and not is_dataset(data) else ()
+
+
+def is_dataset(data: Any) -> bool:
+    return type(data) is not np.ndarray and hasattr(type(data), "data_vars")
+
+
+def without_labels(name: str, data: Any) -> Any:
+    """The values of a container that `has_labels`."""
+    return _as_numpy(name, data) if (inner := unwrapped(data)) is data else inner
+
+
 def read(arguments: Arrays) -> Arrays:
     """Each argument as a real NumPy array."""
     return {name: _as_numpy(name, data) for name, data in arguments.items()}
@@ -30,6 +51,13 @@ def _as_numpy(name: str, data: Any) -> Array:
     """A real array, without a copy where `data` holds one. Missing values become NaN."""
     if data is None:
         raise not_real(name, None)
+    if is_dataset(data):
+        raise TypeError(
+            f"{name} must be an array, not a Dataset: pass one variable, or {name}.to_dataarray(). "
+            "Only fvu and r2 take Datasets, where the target is one."
+        )
+    if name == "x" and type(data) is not np.ndarray:
+        _refuse_factors(data)
     if (
         hasattr(data, "iloc")
         and (dtypes := _dtypes(data))
@@ -59,6 +87,24 @@ def _as_numpy(name: str, data: Any) -> Array:
     return x
 
 
+def _refuse_factors(x: Any) -> None:
+    """Levels that are numbers would be fitted as one slope."""
+    if hasattr(type(x), "column_names"):  # Arrow
+        columns = zip(x.column_names, x.schema.types, strict=True)
+    elif hasattr(type(x), "columns"):
+        columns = zip(x.columns, x.dtypes, strict=True)
+    else:
+        columns = zip([None], [getattr(x, "dtype", getattr(x, "type", None))], strict=True)
+    for column, dtype in columns:
+        kind = "" if isinstance(dtype, np.dtype) else str(dtype).lower()
+        if kind.startswith(("categor", "enum", "dictionary")):
+            raise TypeError(
+                f"x must be numbers, but {'it' if column is None else f'its column {column!r}'} is "
+                "categorical: pass a dummy for each level but the first, as "
+                "pandas.get_dummies(x, drop_first=True) and polars' to_dummies make them"
+            )
+
+
 def _dtypes(frame: Any) -> set[Any]:
     return set(frame.dtypes.tolist()) if frame.ndim == 2 else {frame.dtype}
 
@@ -67,7 +113,7 @@ def not_real(name: str, found: object) -> TypeError:
     if name == "groups":
         return TypeError(
             f"with num_groups, groups must be integers in range(num_groups), not {found}: number "
-            "the labels in one way for all batches, or call decompose without num_groups"
+            "the labels from 0, in one way for all batches"
         )
     return TypeError(
         f"{name} must be a dense array of real numbers or booleans, but holds {found}: "
@@ -92,8 +138,10 @@ def filled(x: Array, data: Any) -> Array:
 
 def axis_labels(data: Any) -> list[Any]:
     """The labels along each axis of a container, or None where it has none."""
+    if hasattr(type(data), "to_dask_array"):  # whose index is not known yet
+        return [None, data.columns] if data.ndim == 2 else [None]
     if hasattr(data, "iloc"):
-        return [] if hasattr(data, "to_dask_array") else list(data.axes)
+        return list(data.axes)
     if hasattr(data, "get_index"):
         return [data.indexes.get(dim) for dim in data.dims]
     names = getattr(data, "column_names", None) or getattr(data, "columns", None)  # Arrow, polars

@@ -1,13 +1,120 @@
 """Arguments are paired by position. These checks raise where their labels say otherwise."""
 
 import itertools
-from collections.abc import Sequence
-from typing import Any, NoReturn
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 from .._types import Arrays
-from .containers import axis_labels, column_labels, own_name
+from .comparing import is_default, is_equal, is_reordered, misplaced
+from .containers import axis_labels, column_labels, dims_of, has_labels, own_name
 
 OPTIONS = ("weights", "where", "baseline", "groups", "clusters")
+GROUP_AXIS = -1  # among the axes of the target, which lacks it
+
+
+class Along(NamedTuple):
+    """The labels along one axis of an argument."""
+
+    owner: str  # the argument's name
+    kind: str  # "index", "columns", "coordinate" or "groups"
+    labels: Any  # or None
+    dim: Any = None  # of a coordinate
+
+    @property
+    def noun(self) -> str:
+        return f"{self.dim!r} coordinate" if self.kind == "coordinate" else self.kind
+
+
+Placed: TypeAlias = list[tuple[int, Along]]  # each with the axis of the target that it lies along
+
+
+def along_axes(name: str, data: Any, dims: Iterable[Any] | None = None) -> list[Along]:
+    """For each axis of a container, or of a DataArray once it has the given `dims`."""
+    if dims_of(data):
+        indexes = getattr(data, "indexes", {})
+        return [Along(name, "coordinate", indexes.get(dim), dim) for dim in dims or data.dims]
+    kinds = zip(("index", "columns"), axis_labels(data) if has_labels(data) else (), strict=False)
+    return [Along(name, kind, labels) for kind, labels in kinds]
+
+
+def placed(axes: Iterable[int | None], along: Iterable[Along]) -> Placed:
+    pairs = zip(axes, along, strict=False)
+    return [(axis, x) for axis, x in pairs if axis is not None and x.labels is not None]
+
+
+def check_axes(labels: Placed) -> None:
+    """Raise where the labels that lie along one axis contradict each other."""
+    for a, b in _on_one_axis(labels):
+        check_pair(a, b)
+
+
+def check_pair(a: Along, b: Along) -> None:
+    if "columns" in (a.kind, b.kind):
+        if names := misplaced(a.labels, b.labels):
+            _refuse_another_order(a, b)
+            problem = f"{_listed(names)} at different places among their columns"
+            _refuse(a, b, problem, "select or rename the columns so that each name has one place")
+    elif not is_equal(a.labels, b.labels):
+        _refuse_another_order(a, b)
+        if not any(x.kind == "index" and is_default(x.labels) for x in (a, b)):
+            labels = f"{_listed(a.labels)} and {_listed(b.labels)}"
+            problem = f"different labels in their {b.noun}, {labels}"
+            _refuse(a, b, problem, _how_to_intersect(a, b))
+
+
+def check_pairing(arguments: Arrays) -> None:
+    """For arguments that share their rows and nothing else, as those of a regression do."""
+    check_axes([x for name, data in arguments.items() for x in placed([0], along_axes(name, data))])
+
+
+def check_order_only(arguments: dict[str, Any]) -> None:
+    """Raise only for the same labels in another order. Axes pair from the first on."""
+    check_dims(arguments)
+    found = [x for name, data in arguments.items() for x in placed((0, 1), along_axes(name, data))]
+    for a, b in _on_one_axis(found):
+        _refuse_another_order(a, b)
+
+
+def check_constant(baseline: Placed, known: Placed, is_table: bool) -> None:
+    """A baseline by group or by column must list exactly those of the result, in order."""
+    groups = [x for axis, x in known if axis == GROUP_AXIS]
+    for axis, own in baseline:
+        if is_table and own.kind == "index" and len(own.labels) == 1 and is_default(own.labels):
+            continue  # a table of one row
+        expected = [x for other, x in known if other == axis]
+        if any(is_equal(own.labels, x.labels) for x in expected):
+            continue
+        if expected:
+            _refuse_constant(own, expected[0])
+        is_series = own.kind == "index" and not is_table and not is_default(own.labels)
+        if is_series and any(set(own.labels) == set(x.labels) for x in groups):
+            raise ValueError(
+                "baseline lists the groups, but would be paired with the columns: pass "
+                f"baseline.loc[{list(groups[0].labels)}].to_numpy()[:, None]"
+            )
+
+
+def check_dims(series: Arrays) -> None:
+    """Raise where DataArrays that are paired axis by axis have a dimension at different places."""
+    named = {name: dims_of(x) for name, x in series.items() if dims_of(x)}
+    for (first, dims), (other, others) in itertools.combinations(named.items(), 2):
+        if len(dims) == len(others) and misplaced(dims, others):
+            rename = "" if set(dims) == set(others) else "give them the same names, and "
+            raise ValueError(
+                f"{first} has the dimensions {dims} and {other} {others}, and they are paired by "
+                f"position: {rename}pass {other}.transpose(*{first}.dims)"
+            )
+
+
+def check_first_dims(arguments: Arrays) -> None:
+    """Raise where names show that the samples of some argument are not along its first axis."""
+    named = {name: data.dims for name, data in arguments.items() if dims_of(data)}
+    for (name, dims), (other, others) in itertools.permutations(named.items(), 2):
+        if others[0] in dims[1:]:
+            raise ValueError(
+                f"{other} has its samples along {others[0]!r}, and {name} has the dimensions "
+                f"{dims}: pass {name}.transpose({others[0]!r}, ...)"
+            )
 
 
 def check_columns(name: str, frame: Any, expected: tuple[Any, ...] | None) -> None:
@@ -18,92 +125,82 @@ def check_columns(name: str, frame: Any, expected: tuple[Any, ...] | None) -> No
         )
 
 
-def check_pairing(arguments: Arrays) -> None:
-    """Raise where labels show that pairing the arguments by position would be wrong."""
-    labelled = {name: x for name, x in arguments.items() if _has_labels(x)}
-    if len(labelled) < 2:
+def check_outputs(
+    noun: str, own: Mapping[str, Sequence[Any]], other: Mapping[str, Sequence[Any]]
+) -> None:
+    """For two results, each with the labels of its last axes under "columns" or a dimension."""
+    if not own or not other:
         return
-    _check_coordinates(labelled)
-    for (first, a), (other, b) in itertools.combinations(labelled.items(), 2):
-        if _dims(a) and _dims(b):
-            if _is_reordered(a.dims, b.dims) and other not in OPTIONS:
-                _refuse(first, other, "dims", f"{other}.transpose(*{first}.dims)")
-            continue
-        own, others = axis_labels(a), axis_labels(b)
-        # A series such as frame.mean() may be indexed by the frame's columns.
-        is_across = (len(own), len(others)) == (2, 1) and other in OPTIONS
-        if is_across and _is_reordered(own[1], others[0]) and not _is_same(own[0], others[0]):
-            _refuse(first, other, "columns", f"{other}[list({first}.columns)]")
-        remedies = {
-            "index": f"{other}.loc[{first}.index]",
-            "columns": f"{other}[list({first}.columns)]",
-        }
-        for (kind, remedy), expected, labels in zip(remedies.items(), own, others, strict=False):
-            if _is_reordered(labels, expected):
-                _refuse(first, other, kind, remedy)
+    found, what = (list(own), list(other)), "dimensions" * bool(misplaced([*own], [*other]))
+    for dims in () if what else zip(reversed([*own]), reversed([*other]), strict=False):
+        a, b = own[dims[0]], other[dims[1]]
+        if misplaced(a, b) if "columns" in dims else not is_equal(a, b):
+            found = list(a), list(b)
+            what = "columns" if "columns" in dims else f"{dims[0]!r} coordinates"
+    if what:
+        raise ValueError(
+            f"the {noun} have the {what} {_listed(found[0])} and {_listed(found[1])}, and are "
+            f"paired by position: make both from data with the same {what}, in one order"
+        )
 
 
-def check_group_order(baseline: Any, groups: Any, labels: Sequence[Any]) -> None:
-    """A baseline for each group must list them in the order of the result."""
-    if _dims(baseline):
-        found = baseline.indexes.get(getattr(groups, "name", None) or "group")
-    else:
-        found = axis_labels(baseline)[0] if hasattr(baseline, "iloc") else None
-    if _is_reordered(found, labels):
-        _refuse("the sorted groups", "baseline", "labels", "baseline in sorted order")
+def _on_one_axis(labels: Placed) -> list[tuple[Along, Along]]:
+    """Labels of unequal lengths are broadcast, or are left to the check of the shapes."""
+    pairs = itertools.combinations(labels, 2)
+    return [(a, b) for (i, a), (j, b) in pairs if i == j and len(a.labels) == len(b.labels)]
 
 
-def _refuse(first: str, other: str, kind: str, remedy: str) -> NoReturn:
+def _refuse_another_order(a: Along, b: Along) -> None:
+    if is_reordered(a.labels, b.labels):
+        noun = b.noun if b.kind == "columns" else a.noun
+        _refuse(a, b, f"the same {noun} in another order", _how_to_reorder(a, b))
+
+
+def _refuse(a: Along, b: Along, problem: str, remedy: str) -> NoReturn:
     raise ValueError(
-        f"{first} and {other} have the same {kind} in another order, and are paired by position: "
-        f"pass {remedy}, or plain arrays if position is what you mean"
+        f"{a.owner} and {b.owner} have {problem}, and are paired by position: {remedy}, or pass "
+        "plain arrays if position is what you mean"
     )
 
 
-def _dims(data: Any) -> Any:
-    return data.dims if hasattr(type(data), "dims") else ()  # a frame's columns are attributes too
-
-
-def _has_labels(data: Any) -> bool:
-    kind = type(data)
-    is_lazy = hasattr(kind, "to_dask_array")
-    return not is_lazy and (
-        hasattr(kind, "columns") or hasattr(kind, "iloc") or hasattr(kind, "dims")
+def _refuse_constant(own: Along, expected: Along) -> NoReturn:
+    if expected.kind != "groups" and expected.owner.isidentifier():
+        _refuse_another_order(expected, own)
+    what = "the sorted groups" if expected.kind == "groups" else f"the {expected.noun}"
+    raise ValueError(
+        f"baseline lists {_listed(own.labels)}, and must list exactly {what}, in order: "
+        f"select {_listed(expected.labels)} from it, or pass a plain array if position is what "
+        "you mean"
     )
 
 
-def _check_coordinates(arguments: Arrays) -> None:
-    seen: dict[Any, tuple[str, Any]] = {}
-    for name, data in arguments.items():
-        for dim, index in data.indexes.items() if hasattr(type(data), "indexes") else ():
-            first, expected = seen.setdefault(dim, (name, index))
-            if _is_reordered(index, expected):
-                raise ValueError(
-                    f"{first} and {name} have the same {dim!r} coordinate in another order, and "
-                    f"are paired by position: pass {name}.reindex_like({first})"
-                )
+def _how_to_reorder(a: Along, b: Along) -> str:
+    if not _is_unique(b):
+        return "since labels repeat, sort both in one way"
+    if a.kind == b.kind == "coordinate" and a.dim == b.dim:
+        return f"pass {b.owner}.reindex_like({a.owner})"
+    labels = {"index": f"{a.owner}.index", "columns": f"list({a.owner}.columns)"}.get(
+        a.kind, f"list({a.owner}.indexes[{a.dim!r}])"
+    )
+    selection = {"index": f".loc[{labels}]", "columns": f"[{labels}]"}.get(
+        b.kind, f".sel({{{b.dim!r}: {labels}}})"
+    )
+    return f"pass {b.owner}{selection}"
 
 
-def check_first_dims(arguments: Arrays) -> None:
-    """Raise where names show that the samples of some argument are not along its first axis."""
-    named = {name: data.dims for name, data in arguments.items() if _dims(data)}
-    for (name, dims), (other, others) in itertools.permutations(named.items(), 2):
-        if others[0] in dims[1:]:
-            raise ValueError(
-                f"{other} has its samples along {others[0]!r}, and {name} has the dimensions "
-                f"{dims}: pass {name}.transpose({others[0]!r}, ...)"
-            )
+def _how_to_intersect(a: Along, b: Along) -> str:
+    if (a.kind, a.dim) != (b.kind, b.dim) or not (_is_unique(a) and _is_unique(b)):
+        return "select the same labels in both"
+    if a.kind == "index":
+        return f"keep the rows that both have with {a.owner}.align({b.owner}, join='inner', axis=0)"
+    return f"keep the labels that both have with xarray.align({a.owner}, {b.owner}, join='inner')"
 
 
-def _is_same(labels: Any, expected: Any) -> bool:
-    return hasattr(labels, "equals") and bool(labels.equals(expected))
+def _is_unique(along: Along) -> bool:
+    return bool(getattr(along.labels, "is_unique", True))
 
 
-def _is_reordered(labels: Any, expected: Any) -> bool:
-    if labels is None or expected is None or len(labels) != len(expected):
-        return False
-    if hasattr(labels, "equals") and hasattr(expected, "equals"):  # a pandas index may be long
-        if labels.equals(expected):
-            return False
-        return bool(labels.isin(expected).all() and expected.isin(labels).all())
-    return list(labels) != list(expected) and set(labels) == set(expected)
+def _listed(labels: Any, limit: int = 6) -> str:
+    head = labels[:limit]
+    shown = [repr(x) if isinstance(x, str) else str(x) for x in head]
+    return f"[{', '.join(shown + ['...'] * (len(labels) > limit))}]"

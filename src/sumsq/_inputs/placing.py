@@ -1,5 +1,8 @@
 """How the shape of each argument lines up with the target's."""
 
+import itertools
+
+from .._core.terms import LABELS
 from .._libraries import Library, library_of
 from .._shapes import UNKNOWN, shape_of, size_along, without
 from .._types import Array, Arrays, Axes, Shape
@@ -12,42 +15,84 @@ def role_of(name: str, x: Array) -> str:
     return "numeric_where" if name == "where" and x.dtype != library_of(x).xp.bool else name
 
 
-def place(name: str, x: Array, shape: Shape, axes: Axes) -> tuple[str, Axes, Shape]:
+def place(name: str, x: Array, shape: Shape, axes: Axes, target: str) -> tuple[str, Axes, Shape]:
     """An argument's role, the order its axes need if not their own, and its shape beside y_true."""
     own = shape_of(x)
     role = role_of(name, x)
     if _pairs(own, shape):
         return role, (), shape
-    if (UNKNOWN in own) != (UNKNOWN in shape) and (
-        name not in pairing.OPTIONS or not _broadcasts(own, shape)
-    ):
+    if name in pairing.OPTIONS:
+        if _broadcasts(own, shape):
+            return role, (), own
+        if _broadcasts(own, tuple([shape[axis] for axis in axes])):
+            order = tuple([axes.index(axis) for axis in sorted(axes)])
+            return role, order if axes != tuple(sorted(axes)) else (), _spread(own, axes, shape)
+    if (UNKNOWN in own) != (UNKNOWN in shape):
         raise ValueError(
-            f"one of y_true and {name} has a length that Dask has yet to compute: call "
+            f"one of {target} and {name} has a length that Dask has yet to compute: call "
             "compute_chunk_sizes() on it, or filter both in the same way"
         )
     if name not in pairing.OPTIONS:
         raise ValueError(
-            f"y_true has shape {shape} and {name} {own}: they must be the same, since nothing is "
+            f"{target} has shape {shape} and {name} {own}: they must be the same, since nothing is "
             "broadcast. Reshape or broadcast one of them yourself."
         )
-    if _broadcasts(own, shape):
-        return role, (), own
-    along_samples = tuple([shape[axis] for axis in axes])
-    if own != along_samples:
-        raise ValueError(
-            f"{name} has shape {own}: give it the shape of the sample axes, {along_samples}, or "
-            f"{len(shape)} axes that broadcast to y_true's {shape}, as by {name}[..., None]"
-        )
-    order = tuple([axes.index(axis) for axis in sorted(axes)])
-    placed = [n if axis in axes else 1 for axis, n in enumerate(shape)]
-    return role, order if axes != tuple(sorted(axes)) else (), tuple(placed)
+    # Every way in which it could fit is named, since equal lengths leave a guess open.
+    allowed = sorted(axes) if name in LABELS else range(len(shape))
+    hints = [
+        f"; if it lies along {'axes' if own[1:] else 'axis'} {', '.join(map(str, along))} of "
+        f"{target}, pass {name}.reshape({_spread(own, along, shape)})"
+        for along in itertools.combinations(allowed, len(own))
+        if own and own == tuple([shape[axis] for axis in along])
+    ]
+    per_output = f", or {len(shape)} axes that broadcast to {target}'s {shape}"
+    raise ValueError(
+        f"{name} has shape {own}: give it a shape that broadcasts to the sample axes, "
+        f"{tuple([shape[axis] for axis in axes])}, with as many axes"
+        f"{per_output * (name not in LABELS and len(axes) < len(shape))}{''.join(hints)}"
+    )
+
+
+def _spread(own: Shape, along: Axes, shape: Shape) -> Shape:
+    """The lengths `own` along some axes of `shape`, and 1 along the others."""
+    return tuple([own[along.index(axis)] if axis in along else 1 for axis in range(len(shape))])
+
+
+def is_constant(name: str, own: Shape, shape: Shape) -> bool:
+    return name == "baseline" and not _pairs(own, shape)
+
+
+def paired_axes(
+    name: str, own: Shape, shape: Shape, axes: Axes, num_groups: int | None
+) -> tuple[int | None, ...]:
+    """The axis of the target that each of an argument's lies along. None, if it fits nowhere."""
+    if is_constant(name, own, shape):
+        if _has_kept_dims(own, shape, axes, num_groups):
+            return tuple([None if axis in axes else axis for axis in range(len(own))])
+        outputs = without(tuple(range(len(shape))), axes)
+        results = outputs if num_groups is None else (pairing.GROUP_AXIS, *outputs)
+        return (*[None] * len(own), *results)[len(results) :]
+    if _pairs(own, shape) or (name in pairing.OPTIONS and _broadcasts(own, shape)):
+        return tuple(range(len(own)))
+    return axes if name in pairing.OPTIONS and len(own) == len(axes) else ()
+
+
+def _result_shape(shape: Shape, axes: Axes, num_groups: int | None) -> Shape:
+    return (() if num_groups is None else (num_groups,)) + without(shape, axes)
+
+
+def _has_kept_dims(own: Shape, shape: Shape, axes: Axes, num_groups: int | None) -> bool:
+    """Whether a baseline is shaped like a mean that was taken with keepdims."""
+    if num_groups is not None and _broadcasts(own, _result_shape(shape, axes, num_groups)):
+        return False
+    return _broadcasts(own, shape) and all(own[axis] == 1 for axis in axes)
 
 
 def place_baseline(
     own: Shape, shape: Shape, axes: Axes, num_groups: int | None
 ) -> tuple[str, Axes, Shape]:
     """As `place`. Groups take the place of the first sample axis."""
-    results = (() if num_groups is None else (num_groups,)) + without(shape, axes)
+    results = _result_shape(shape, axes, num_groups)
     if _pairs(own, shape):
         if num_groups not in (None, 1) and own == results:
             raise ValueError(
@@ -55,10 +100,9 @@ def place_baseline(
                 "forecast yourself and pass baseline=0, or use moments(...).decompose(baseline=...)"
             )
         return "forecast", (), shape
-    is_by_group = num_groups is not None and _broadcasts(own, results)
-    if _broadcasts(own, shape) and all(own[axis] == 1 for axis in axes) and not is_by_group:
-        return "baseline", (), own  # a mean taken with keepdims
-    placed = list(baseline_shape(own, results))
+    if _has_kept_dims(own, shape, axes, num_groups):
+        return "baseline", (), own
+    placed = list(baseline_shape(own, results, f", or a forecast of the target's shape, {shape}"))
     groups = 1 if num_groups is None else placed.pop(0)
     for axis in sorted(axes):
         placed.insert(axis, groups if axis == min(axes) else 1)
@@ -69,7 +113,7 @@ def place_baseline(
     return "baseline", tuple(order) if groups > 1 else (), tuple(placed)
 
 
-def baseline_shape(given: Shape, outputs: Shape) -> Shape:
+def baseline_shape(given: Shape, outputs: Shape, alternative: str = "") -> Shape:
     """The shape of a constant baseline, with as many axes as the outputs."""
     padded = (1,) * (len(outputs) - len(given)) + given
     while len(padded) > len(outputs) and padded[0] == 1:  # a mean taken with keepdims
@@ -77,7 +121,7 @@ def baseline_shape(given: Shape, outputs: Shape) -> Shape:
     if not _broadcasts(padded, outputs):
         raise ValueError(
             f"baseline has shape {given}: pass a constant that broadcasts to the outputs, of shape "
-            f"{outputs}, or, in decompose, fvu and r2, a forecast shaped like y_true"
+            f"{outputs}{alternative}"
         )
     return padded
 
