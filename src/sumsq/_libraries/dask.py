@@ -1,6 +1,7 @@
 """Dask: every step runs inside a task, in the library of the chunks."""
 
 import functools
+import types
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -9,10 +10,11 @@ import dask
 import dask.array
 import numpy as np
 
-from .._engines.graph import Tasks
-from .._types import Array, Arrays, Axes
+from .._shapes import shape_of
+from .._types import Array, Arrays, Axes, Shape
 from . import NUMPY, library_of
 from .base import Library
+from .grid import Grid
 
 
 class Dask(Library):
@@ -33,13 +35,13 @@ class Dask(Library):
         # A run on one output shows the form of the result.
         like = task(*[np.zeros((1,) * ndim + x.shape[ndim:], x.dtype) for x in leaves])
         kept = tuple([axis for axis in range(ndim) if axis not in dropped])
-        return Tasks.for_blocks(task, leaves, kept).as_arrays(like)
+        return Grid.map(task, leaves, kept).as_arrays(like)
 
     def on_host(self, function: Callable[..., Array], *arrays: Array) -> Array:
-        return dask.array.map_blocks(function, *arrays, dtype=float)
+        return self.by_outputs(_on_host, arrays[0].ndim, (), *arrays, host_function=function)
 
     def from_host(self, x: Array) -> Array:
-        return dask.array.from_array(x)
+        return dask.array.from_array(x, -1)
 
     def to_host(self, x: Array) -> Array:
         x = x.compute()
@@ -65,8 +67,33 @@ def _map(function: Callable[[Array], Any], tree: Any) -> Any:
 def _run(
     function: Callable[..., Any], static: dict[str, Any], structure: Any, *leaves: Array
 ) -> Any:
-    waiting = iter(leaves)
-    return library_of(leaves[0]).run(function, *_map(lambda _: next(waiting), structure), **static)
+    """Inside a task, where host leaves follow those on a device."""
+    library = next((own for own in map(library_of, leaves) if own is not NUMPY), NUMPY)
+    moved = (
+        x if library_of(x) == library else library.from_host(np.array(x, library.host_dtype))
+        for x in leaves
+    )
+    return library.run(function, *_map(lambda _: next(moved), structure), **static)
 
 
-DASK = Dask(array_api_compat.dask.array, None, np.float64)
+def _on_host(library: Library, *arrays: Array, host_function: Callable[..., Array]) -> Array:
+    return library.on_host(host_function, *arrays)
+
+
+def reshape(x: Array, shape: Shape) -> Array:
+    """`x` with other axes of length 1. By indexing, which copes with unknown lengths."""
+    if shape_of(x) == shape:
+        return x
+    assert [n for n in shape_of(x) if n != 1] == [n for n in shape if n != 1]
+    x = x[(*[0 if n == 1 else slice(None) for n in shape_of(x)], ...)]
+    return x[tuple([None if n == 1 else slice(None) for n in shape])]
+
+
+# Query planning has neither function.
+_NAMESPACE = types.ModuleType("dask.array")
+vars(_NAMESPACE).update(
+    {name: x for name, x in vars(array_api_compat.dask.array).items() if name[0] != "_"},
+    reshape=reshape,
+    permute_dims=lambda x, axes: x.transpose(axes),
+)
+DASK = Dask(_NAMESPACE, None, np.float64)

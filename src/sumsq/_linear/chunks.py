@@ -1,14 +1,15 @@
 """Least squares on Dask arrays: a factor for each chunk of rows, and a tree of merges above."""
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 
-from .._engines.graph import Tasks
 from .._inputs import containers
 from .._inputs.gathering import gather, move_to
-from .._libraries import library_of
-from .._routes.chunks import as_dask, read_chunks
+from .._libraries import Library, library_of
+from .._libraries.grid import Grid
+from .._routes.chunks import read_chunks
 from .._shapes import shape_of
 from .._types import Array, Arrays, Shape
 from . import factor
@@ -17,23 +18,27 @@ from .ols import as_tables, by_whole_rows, factor_of
 from .predict import MODEL, predict
 from .solve import Model, solve
 
+FactorOf = Callable[[Library, Arrays], Factor]
+Predict = Callable[[Library, Arrays, bool], Array]
 
-def solve_chunks(samples: Arrays, model: Model) -> Arrays:
-    arrays = as_dask(samples)
-    task = functools.partial(_factor_of_chunk, {name: shape_of(x) for name, x in arrays.items()})
-    found = Tasks.for_blocks(task, list(arrays.values()), (0,)).merged(_merge, (0,))
-    like = _solution_like(samples["x"].shape[1:], samples["y"].shape[1:], model)
+
+def solve_chunks(samples: Arrays, model: Model, factor_of: FactorOf = factor_of) -> Arrays:
+    """The solution, lazily. `factor_of` serves each chunk, in memory."""
+    shapes = {name: shape_of(x) for name, x in samples.items()}
+    task = functools.partial(_factor_of_chunk, factor_of, shapes)
+    found = Grid.map(task, list(samples.values()), (0,)).merged(_merge, (0,))
+    like = _solution_like(factor_of, shapes["x"][1:], shapes["y"][1:], model)
     solution: Arrays = found.then(functools.partial(_solve, model)).as_arrays(like)
     return solution
 
 
 @functools.lru_cache(16)
-def _solution_like(predictors: Shape, targets: Shape, model: Model) -> Arrays:
+def _solution_like(factor_of: FactorOf, predictors: Shape, targets: Shape, model: Model) -> Arrays:
     shapes: dict[str, Shape] = {"x": (0, *predictors), "y": (0, *targets)}
-    return _solve(model, _factor_of_chunk(shapes, *map(np.zeros, shapes.values())))
+    return _solve(model, _factor_of_chunk(factor_of, shapes, *map(np.zeros, shapes.values())))
 
 
-def _factor_of_chunk(shapes: dict[str, Shape], *chunks: Array) -> Factor:
+def _factor_of_chunk(factor_of: FactorOf, shapes: dict[str, Shape], *chunks: Array) -> Factor:
     """With a row for each column of [1 x], however few the samples."""
     library, samples = read_chunks(dict(zip(shapes, chunks, strict=True)), shapes)
     samples = as_tables(move_to(library, by_whole_rows(samples)))
@@ -52,13 +57,14 @@ def _solve(model: Model, found: Factor) -> Arrays:
     return library_of(found.rows).run(solve, found, model=model)
 
 
-def predict_chunks(arrays: Arrays, is_single: bool) -> Array:
-    *model, x = as_dask(arrays).values()
-    tasks = Tasks.for_blocks(functools.partial(_predict_chunk, is_single), [x], (0,), model)
-    return tasks.as_arrays(np.zeros((1,) if is_single else (1, model[0].shape[1])))
+def predict_chunks(arrays: Arrays, is_single: bool, predict: Predict = predict) -> Array:
+    """The fitted values, lazily. `predict` serves each chunk, in memory."""
+    *model, x = arrays.values()
+    grid = Grid.map(functools.partial(_predict_chunk, predict, is_single), [x], (0,), model)
+    return grid.as_arrays(np.zeros((1,) if is_single else (1, model[0].shape[1])))
 
 
-def _predict_chunk(is_single: bool, x: Array, *model: Array) -> Array:
+def _predict_chunk(predict: Predict, is_single: bool, x: Array, *model: Array) -> Array:
     library, arrays = gather(dict(zip(MODEL, model, strict=True)) | {"x": x})
     arrays["x"] = containers.filled(arrays["x"], x)
     return predict(library, arrays, is_single)

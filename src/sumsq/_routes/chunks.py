@@ -4,23 +4,26 @@ import functools
 from collections.abc import Callable, Hashable
 from typing import Any
 
-import dask.array
 import numpy as np
 
 from .._core import streaming
 from .._core.reports import Report, from_state
-from .._engines.graph import Tasks
 from .._inputs import containers
 from .._inputs.arguments import Call
 from .._inputs.axes import Layout
 from .._inputs.gathering import gather
 from .._libraries import Library, library_of
-from .._shapes import UNKNOWN, shape_of, without
+from .._libraries.dask import reshape
+from .._libraries.grid import Grid, is_cut
+from .._shapes import UNKNOWN, without
 from .._types import Array, Arrays, Axes, Shape
 from .summarize import summarize
 
+Summarize = Callable[[Call, Report], Arrays]
 
-def summarize_chunks(call: Call, report: Report) -> Arrays:
+
+def summarize_chunks(call: Call, report: Report, summarize: Summarize = summarize) -> Arrays:
+    """The report's results, lazily. `summarize` serves each chunk, in memory."""
     library, operands, layout = call[:3]
     arrays = lined_up(operands, layout)
     if found := without_merging(summarize, report, arrays, layout):
@@ -30,14 +33,15 @@ def summarize_chunks(call: Call, report: Report) -> Arrays:
     every = tuple(range(len(layout.shape)))
     outputs = without(every, layout.axes)
     groups = () if layout.num_groups is None else (layout.num_groups,)
-    states = for_chunks(_state_of, report.terms, arrays, layout._replace(pooled=()), every)
+    state_of = functools.partial(_state_of, summarize)
+    states = for_chunks(state_of, report.terms, arrays, layout._replace(pooled=()), every)
     like = np.zeros((*groups, *[1] * len(outputs), *streaming.SHAPE))
     packed = states.merged(_merge, layout.axes).as_arrays(like, len(groups))
     if report.derive is streaming.pack:
         return {"packed": packed}
 
     if "forecast" in arrays:  # the series were taken about it
-        baseline = dask.array.zeros((1,) * arrays["y_true"].ndim)
+        baseline = np.zeros((1,) * arrays["y_true"].ndim)
     constant = []
     if baseline is not None:
         kept = len(layout.axes) - len(groups)  # its groups lie along the first sample axis
@@ -49,7 +53,7 @@ def summarize_chunks(call: Call, report: Report) -> Arrays:
     return from_state(library, packed, *constant, pooled=pooled, report=report)
 
 
-def _state_of(call: Call, terms: tuple[str, ...]) -> Array:
+def _state_of(summarize: Summarize, call: Call, terms: tuple[str, ...]) -> Array:
     return summarize(call, Report(terms, streaming.pack))["packed"]
 
 
@@ -62,7 +66,7 @@ def without_merging(
     function: Callable[[Call, Any], Arrays], option: Hashable, arrays: Arrays, layout: Layout
 ) -> Arrays | None:
     """`function(call, option)` of each chunk, if each has all the samples of its results."""
-    if any(x.numblocks[axis] > 1 for x in arrays.values() for axis in layout.merged):
+    if any(is_cut(x, axis) for x in arrays.values() for axis in layout.merged):
         return None
     kept = without(tuple(range(len(layout.shape))), layout.merged)
     like = _result_like(function, option, layout, **{name: x.dtype for name, x in arrays.items()})
@@ -86,10 +90,10 @@ def for_chunks(
     layout: Layout,
     axes: Axes,
     *shared: Array,
-) -> Tasks:
+) -> Grid:
     """`function(call, option, *shared)` for chunks that are cut along `axes`."""
     task = functools.partial(_call_on_chunk, function, option, tuple(arrays), layout)
-    return Tasks.for_blocks(task, list(arrays.values()), axes, shared)
+    return Grid.map(task, list(arrays.values()), axes, shared)
 
 
 def _call_on_chunk(
@@ -121,32 +125,6 @@ def read_chunks(chunks: Arrays, shapes: dict[str, Shape]) -> tuple[Library, Arra
 
 
 def lined_up(operands: Arrays, layout: Layout) -> Arrays:
-    """Dask arrays with the axes of y_true."""
+    """The operands with the axes of y_true."""
     shapes = dict(layout.shapes)
-    return as_dask({name: _placed(x, shapes[name]) for name, x in operands.items()})
-
-
-def _placed(x: Array, shape: Shape) -> Array:
-    """`x` with other axes of length 1. Indexing, unlike a reshape, copes with unknown lengths."""
-    if shape_of(x) == shape:
-        return x
-    x = x[(*[0 if n == 1 else slice(None) for n in shape_of(x)], ...)]
-    return x[tuple([None if n == 1 else slice(None) for n in shape])]
-
-
-def as_dask(arrays: Arrays) -> Arrays:
-    """Host arrays are cut like the Dask arrays beside them."""
-    chunks = {
-        (axis, n): x.chunks[axis]
-        for x in reversed(arrays.values())
-        if isinstance(x, dask.array.Array)
-        for axis, n in enumerate(x.shape)
-    }
-    return {
-        name: x
-        if isinstance(x, dask.array.Array)
-        else dask.array.from_array(
-            x, tuple(chunks.get(key, -1) for key in enumerate(x.shape)), name=False
-        )
-        for name, x in arrays.items()
-    }
+    return {name: reshape(x, shapes[name]) for name, x in operands.items()}
