@@ -63,10 +63,10 @@ def test_one_bad_guess_among_many_outputs(xp):
 
 
 @only("jax32")
-def test_large_jax_arrays_are_rounded_to_the_working_float_first(xp):
-    y = np.tile(np.int32([0, 1, 128, 129]), 20_000) + 2**30  # as floats: 0, 0, 128, 128
+def test_large_jax_arrays_are_read_as_they_were_passed(xp):
+    y = np.tile(np.int32([0, 1, 128, 129]), 20_000) + 2**30  # in float32: 0, 0, 128, 128
     found = xp.attributes(sumsq.decompose(xp.asarray(y), np.float64(y) + 1))
-    assert (found["variance"], found["mse"]) == (64**2, 0)
+    assert (found["variance"], found["mse"]) == (64**2 + 0.25, 1)
 
 
 def normals(shape):

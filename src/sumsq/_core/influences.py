@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from .._libraries import Library
 from .._types import Array, Arrays
-from .terms import Factors, Select, all_count_once, counted, series
+from .terms import Factors, Select, all_count_once, counted, difference, series
 
 
 def centre_for_shares(library: Library, weight: Array) -> Arrays:
@@ -26,13 +26,12 @@ class Influences(NamedTuple):
     def of(self, sample: Arrays, select: Select) -> tuple[Array, Array]:
         """Whether the sample counts, or None if all do, and its influence."""
         keep, weight, sample = counted(sample, select, self.omit_nan)
-        y = sample["y_true"]
         if "y_pred" in sample:
-            error = y - sample["y_pred"]
+            error = difference(sample, "y_pred_error")
             square = error * error
         else:
-            a, b = sample["pred_a"], sample["pred_b"]
-            square = (b - a) * ((y - a) + (y - b))
+            errors = difference(sample, "pred_a_error") + difference(sample, "pred_b_error")
+            square = difference(sample, "b_less_a") * errors
         deviation = series(sample, "y")["y"] - sample["pivot_y"] - sample["output_mean"]
         excess = square - sample["output_estimate"] * (deviation * deviation)
         influence = excess * sample["output_per_total"] * _share(sample, weight)

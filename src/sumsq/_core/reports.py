@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from .._libraries import Library
 from .._types import Array, Arrays, Axes
-from . import streaming
+from . import streaming, wide
 from .centring import Averages
 from .statistics import all_squares, fvu_squares, pool, ratio
 from .terms import ALL_TERMS, FVU_TERMS
@@ -52,15 +52,21 @@ R2 = Report(FVU_TERMS, fvu_squares, _r2)
 def from_state(
     library: Library, packed: Array, *baseline: Array, pooled: Axes, report: Report
 ) -> Arrays:
-    """The report on a state's samples. A baseline has as many axes as the outputs."""
+    """The report on a state's samples. A baseline, or each part, has the outputs' axes."""
     return library.by_outputs(
         _from_state, packed.ndim - 2, pooled, packed, *baseline, pooled=pooled, report=report
     )
 
 
 def _from_state(
-    library: Library, packed: Array, baseline: Array = None, *, pooled: Axes, report: Report
+    library: Library, packed: Array, *baseline: Array, pooled: Axes, report: Report
 ) -> Arrays:
-    constant = None if baseline is None else library.cast(baseline)
-    results = report.of(library, streaming.unpack(library, packed), constant, pooled)
+    averages = streaming.unpack(library, packed)
+    constant = library.cast(baseline[0]) if baseline else None
+    if baseline[1:]:  # rounded to two parts as the means are, so that equal ones differ by 0
+        averages, constant = (
+            wide.shifted(library, averages, {}, baseline[:2]),
+            library.full((), 0.0),
+        )
+    results = report.of(library, averages, constant, pooled)
     return {name: library.drop_axes(x, pooled) for name, x in results.items()}

@@ -6,6 +6,7 @@ vmapped states are states too.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -45,7 +46,13 @@ def in_float32(packed: Array) -> Array:
     rounded = packed.astype(np.float32)
     lost = packed[..., 0, :] - rounded[..., 0, :]
     rounded[..., 1, :] = np.where(np.isfinite(lost), lost, 0.0) + packed[..., 1, :]
+    rounded[..., 0, 1] = weight_in_float32(np, rounded[..., 0, 1], packed[..., 0, 1] > 0)
     return rounded
+
+
+def weight_in_float32(xp: Any, weight: Array, is_positive: Array) -> Array:
+    """NaN for a weight that underflowed, since 0 would say that there are no samples."""
+    return xp.where(is_positive & (weight < 2.0**-126), math.nan, weight)
 
 
 def empty(library: Library, *, outputs: Shape) -> Array:
@@ -78,12 +85,17 @@ def merge(library: Library, a: Array, b: Array) -> Array:
     covariances = move[..., 6:8] + mean_move[..., :2] * mean_rest[..., 1:]
     step = xp.concat([added, mean_move, variances, covariances, move[..., 8:]], axis=-1) + low
 
-    # Knuth's two-sum: what the new high part cannot hold goes into the low part.
+    # What the new high part cannot hold goes into the low part.
     high, step = library.opaque(high), library.opaque(step)
     total = library.opaque(high + step)
-    taken = total - high
-    lost = (high - (total - taken)) + (step - taken)
+    lost = rounding_error(high, step, total)
     return xp.stack([total, library.where(xp.isfinite(total), lost, 0.0)], axis=-2)
+
+
+def rounding_error(a: Array, b: Array, total: Array) -> Array:
+    """`a + b - total` exactly, where `total` is their rounded sum: Knuth's two-sum."""
+    taken = total - a
+    return (a - (total - taken)) + (b - taken)
 
 
 def reduce(library: Library, packed: Array, *, axes: Axes) -> Array:

@@ -21,7 +21,14 @@ COVARIANCES = ("yy", "pp", "ee", "yp", "pe")
 ALL_TERMS = ("count", "weight", *SERIES, *COVARIANCES, "rr")
 FVU_TERMS = ("weight", "y", "yy", "rr")
 LABELS = ("groups", "clusters")  # the operands that are read as integers
-_VALUES = ("y_true", "y_pred", "forecast", "pred_a", "pred_b")
+DIFFERENCES = {
+    "y_pred_error": ("y_true", "y_pred"),
+    "pred_a_error": ("y_true", "pred_a"),
+    "pred_b_error": ("y_true", "pred_b"),
+    "b_less_a": ("pred_b", "pred_a"),
+}
+SERIES_OPERANDS = ("y_true", "y_pred", "forecast", "pred_a", "pred_b")
+_VALUES = (*SERIES_OPERANDS, *DIFFERENCES)
 _STARTING_WITH = {s: [name for name in ALL_TERMS if name[0] == s] for s in "yper"}
 
 
@@ -39,6 +46,12 @@ def product(factors: tuple[Array, ...]) -> Array:
     return factors[0] * factors[1] if len(factors) == 2 else factors[0]
 
 
+def difference(sample: Arrays, name: str) -> Array:
+    """One of the `DIFFERENCES`. It is an operand of its own where the series were centred first."""
+    a, b = DIFFERENCES[name]
+    return sample[name] if name in sample else sample[a] - sample[b]
+
+
 def series(sample: Arrays, names: Collection[str]) -> Arrays:
     """The series of a sample that these terms need, about its benchmark forecast if it has one."""
     found = {}
@@ -47,7 +60,7 @@ def series(sample: Arrays, names: Collection[str]) -> Arrays:
             value = sample[operand]
             found[s] = value - sample["forecast"] if "forecast" in sample else value
     if "e" in names or "rr" in names:
-        error = sample["y_true"] - sample["y_pred"]
+        error = difference(sample, "y_pred_error")
         found = found | {name[0]: error for name in ("e", "rr") if name in names}
     return found
 

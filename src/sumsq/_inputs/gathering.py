@@ -7,7 +7,7 @@ import numpy as np
 from .._core.terms import LABELS
 from .._libraries import NUMPY, Library, library_of
 from .._types import Arrays
-from . import containers, pairing
+from . import containers, narrowing, pairing
 
 
 def gather(given: Arrays) -> tuple[Library, Arrays]:
@@ -45,7 +45,7 @@ def check_same_library(name: str, library: Library, other_name: str, other: Libr
 
 
 def move_to(library: Library, arrays: Arrays) -> Arrays:
-    """The arrays in `library`: host data follows the others."""
+    """The arrays in `library`: host data follows the others, in parts if it is too wide."""
     moved = dict(arrays)
     for name, x in arrays.items():
         if library is not NUMPY and library_of(x) is NUMPY:
@@ -54,5 +54,8 @@ def move_to(library: Library, arrays: Arrays) -> Arrays:
             if name in LABELS:
                 x, dtype = x.astype(np.int64).clip(-1, 2**31 - 1), np.int32
             with np.errstate(all="ignore"):
-                moved[name] = library.from_host(np.array(x, dtype, order="C"))
+                host = {name: np.array(x, dtype, order="C")}
+            if dtype is np.float32:
+                host |= narrowing.remainders(name, x, host[name])
+            moved |= {key: library.from_host(part) for key, part in host.items()}
     return moved

@@ -7,18 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core import statistics
+from .._core import statistics, wide
 from .._core.centring import Averages
 from .._core.influences import Influences, centre_for_shares
 from .._core.reports import Report
-from .._core.terms import FVU_TERMS, is_centre
+from .._core.terms import DIFFERENCES, FVU_TERMS, is_centre
 from .._engines import host
 from .._inputs.arguments import Call
 from .._inputs.axes import Layout
 from .._inputs.gathering import move_to
 from .._inputs.placing import line_up, samples_first
 from .._libraries import NUMPY, Library
-from .._routes import cpu
+from .._routes import centred, cpu
 from .._routes.summarize import run_on, summarize
 from .._shapes import collapsed, size_along
 from .._types import Array, Arrays, Axes
@@ -35,6 +35,8 @@ def in_memory(call: Call, plan: Plan) -> Arrays:
 
 
 def _two_passes(library: Library, operands: Arrays, *, layout: Layout, plan: Plan) -> Arrays:
+    if wide.is_wide(operands):
+        operands, layout = centred.with_same_fvu(library, operands, layout)
     call, pooled = Call(library, operands, layout), layout.samples_first().pooled
     found = _scores(library, *_first_passes(call, plan), pooled=pooled)
     return _bounds(library, _sums(call, found, plan), found, plan=plan, pooled=pooled)
@@ -64,7 +66,8 @@ def _sums_of_chunk(names: tuple[str, ...], call: Call, plan: Plan, *found: Array
 def _first_passes(call: Call, plan: Plan) -> Iterator[Arrays]:
     library, operands, layout = call[:3]
     for model in plan.models:
-        roles = {k: k for k in operands if k not in (*plan.models, "clusters")} | {"y_pred": model}
+        roles = {k: k for k in operands if k not in (*plan.models, *DIFFERENCES, "clusters")}
+        roles |= {"y_pred" + end: model + end for end in ("", "_error") if model + end in operands}
         shapes = tuple([(role, dict(layout.shapes)[name]) for role, name in roles.items()])
         own = {role: operands[name] for role, name in roles.items()}
         yield summarize(Call(library, own, layout._replace(shapes=shapes, pooled=())), _CENTRES)

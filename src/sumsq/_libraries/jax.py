@@ -9,8 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._core.terms import LABELS, Factors, product
+from .._core.terms import Factors, product
 from .._engines import host, tiling
+from .._inputs.narrowing import are_extreme
 from .._shapes import without
 from .._types import Array, Arrays, Axes, Shape
 from .base import Library, Result
@@ -95,7 +96,7 @@ class Jax(Library):
         self, plain: Callable[[Arrays], Result], smooth: Callable[[Arrays], Result], arrays: Arrays
     ) -> Result:
         either = jax.custom_jvp(plain)
-        either.defjvp(_in_full_precision(functools.partial(jax.jvp, smooth)))
+        either.defjvp(_as_in_numpy(functools.partial(jax.jvp, smooth)))
         result: Result = either(arrays)
         return result
 
@@ -141,12 +142,9 @@ class _OneCpu(Jax):
             return None
         if not host.fused_engine():
             return None
-        views = {name: np.asarray(x) for name, x in arrays.items()}
-        for name, x in views.items():  # rounded as they would be in a trace
-            if name not in LABELS and not np.can_cast(x.dtype, self.host_dtype):
-                with np.errstate(all="ignore"):
-                    views[name] = x.astype(self.host_dtype)
-        return views
+        if not self.is_double and are_extreme(arrays.get("weights")):
+            return None  # their total may be beyond float32, which the other way sees to
+        return {name: np.asarray(x) for name, x in arrays.items()}
 
     def from_views(self, results: Arrays) -> Arrays:
         arrays, dtype = list(results.values()), self.host_dtype
@@ -212,11 +210,11 @@ class _Looping(_OneCpu):
         return sums
 
 
-def _in_full_precision(function: Callable[..., Result]) -> Callable[..., Result]:
-    """Else accelerators round the factors of matrix products to a few bits."""
+def _as_in_numpy(function: Callable[..., Result]) -> Callable[..., Result]:
+    """With the standard's broadcasting, and products whose factors no accelerator rounds."""
 
     def precise(*arguments: Any) -> Result:
-        with jax.default_matmul_precision("highest"):
+        with jax.default_matmul_precision("highest"), jax.numpy_rank_promotion("allow"):
             return function(*arguments)
 
     return precise
@@ -226,7 +224,7 @@ def _in_full_precision(function: Callable[..., Result]) -> Callable[..., Result]
 def _jitted(function: Callable[..., Any], static: tuple[str, ...]) -> Any:
     @functools.wraps(function)
     def traced(library: Library, *arrays: Any, **options: Any) -> Any:
-        bound = _in_full_precision(functools.partial(function, library, **options))
+        bound = _as_in_numpy(functools.partial(function, library, **options))
         for x in jax.tree.leaves(arrays):
             if (mesh := jax.typeof(x).sharding.mesh).explicit_axes:
                 # XLA places the steps in between; the results are small, and go to every device.
@@ -244,12 +242,13 @@ def _taken_apart(joined: Array, shapes: tuple[Shape, ...]) -> list[Array]:
 
 
 _divide = jax.custom_jvp(lambda numerator, denominator: numerator / denominator)
-_divide.defjvp(
-    lambda primals, tangents: (
-        _divide(*primals),
-        (tangents[0] - _divide(*primals) * tangents[1]) / primals[1],
-    )
-)
+
+
+def _divide_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    return _divide(*primals), (tangents[0] - _divide(*primals) * tangents[1]) / primals[1]
+
+
+_divide.defjvp(_as_in_numpy(_divide_jvp))
 
 
 def _reduce(terms: list[Array], axis: int) -> list[Array]:

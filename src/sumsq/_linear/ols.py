@@ -1,11 +1,11 @@
 """`ols`: checks its arguments, and picks the way to the factor."""
 
-import functools
 import math
 from typing import Any
 
 import numpy as np
 
+from .._core import wide
 from .._inputs import containers, pairing
 from .._inputs.gathering import gather
 from .._inputs.placing import role_of
@@ -14,7 +14,7 @@ from .._routes.summarize import run_on
 from .._shapes import UNKNOWN, shape_of
 from .._static import marks, static_labels
 from .._types import Arrays
-from . import factor, gram
+from . import factor, gram, shifts
 from .basis import Rounding
 from .factor import Factor
 from .fit import Fit
@@ -44,7 +44,11 @@ def ols(x: Any, y: Any, *, intercept: bool = True, weights: Any = None, where: A
     library, arrays = gather(given)
     samples = _by_role(given, arrays)
     is_coarse = library_of(arrays["x"]).is_coarse(arrays["x"])
-    model = Model(bool(intercept), Rounding.of(library, is_coarse))
+    rounding = Rounding.of(library, is_coarse)
+    if intercept and not is_coarse and library_of(arrays["x"]) is NUMPY:
+        # Host columns keep their own digits. Without an intercept, the pivots are added back.
+        rounding = rounding._replace(of_value=Rounding.of(NUMPY).of_value)
+    model = Model(bool(intercept), rounding, not library.is_double)
     if library.is_lazy:
         from .chunks import solve_chunks
 
@@ -93,11 +97,19 @@ def factor_of(library: Library, samples: Arrays) -> Factor:
     return quick or factor.by_blocks(library, samples)
 
 
-def _plainly(library: Library, samples: Arrays, *, model: Model) -> Arrays:
-    return solve(library, factor_of(library, samples), model=model)
-
-
 def _solve(library: Library, samples: Arrays, *, model: Model) -> Arrays:
-    plain = functools.partial(_plainly, library, model=model)
-    smooth = functools.partial(solve_smoothly, library, model=model)
-    return library.unless_differentiated(plain, smooth, as_tables(samples))
+    def plain(arrays: Arrays) -> Arrays:
+        return solve(library, factor_of(library, _rows(arrays)), arrays.get("shift"), model=model)
+
+    def smooth(arrays: Arrays) -> Arrays:
+        return solve_smoothly(library, _rows(arrays), arrays.get("shift"), model=model)
+
+    samples, power = as_tables(samples), None
+    if wide.is_wide(samples):
+        samples, power = shifts.centred(library, samples)
+    solution = library.unless_differentiated(plain, smooth, samples)
+    return wide.with_true_weight(library, solution, power)
+
+
+def _rows(arrays: Arrays) -> Arrays:
+    return {name: x for name, x in arrays.items() if name != "shift"}

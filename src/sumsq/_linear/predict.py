@@ -2,12 +2,14 @@
 
 import math
 
+from .._core import wide
 from .._inputs.gathering import move_to
 from .._libraries import NUMPY, Library
 from .._types import Array, Arrays
 from . import narrow
 
-MODEL = ("coef", "x_pivots", "y_pivots", "at_pivots", "var_y")  # what it takes of a solution
+_ROWS = ("x_pivots", "y_pivots", "at_pivots", "var_y")
+MODEL = ("coef", *_ROWS, "x_rests")  # what it takes of a solution
 
 
 def predict(library: Library, arrays: Arrays, is_single: bool) -> Array:
@@ -18,7 +20,7 @@ def predict(library: Library, arrays: Arrays, is_single: bool) -> Array:
         return predict_chunks(arrays, is_single)
     # XLA makes short work of small products, so it keeps them up to a larger size.
     views = library.host_views(arrays, math.prod(arrays["x"].shape) // 16)
-    if views is not None and views["coef"].ndim == 2:
+    if views is not None and views["coef"].ndim == 2 and not views["x_rests"].size:
         x, model = _rows_and_model(NUMPY, views)
         suits_blas = x.dtype == NUMPY.dtype and x.shape[1] >= 8
         if not suits_blas and narrow.serves(x, model["slopes"].shape[1]):
@@ -29,7 +31,7 @@ def predict(library: Library, arrays: Arrays, is_single: bool) -> Array:
 
 def _rows_and_model(library: Library, arrays: Arrays) -> tuple[Array, Arrays]:
     x = arrays["x"] if arrays["x"].ndim == 2 else arrays["x"][:, None]
-    model = {name: arrays[name] for name in MODEL[1:]}
+    model = {name: arrays[name] for name in _ROWS}
     if arrays["coef"].shape[-2] == x.shape[1]:  # only an intercept makes up for the pivots
         model = {name: library.xp.zeros_like(row) for name, row in model.items()}
     return x, model | {"slopes": arrays["coef"][..., -x.shape[1] :, :]}
@@ -38,10 +40,17 @@ def _rows_and_model(library: Library, arrays: Arrays) -> tuple[Array, Arrays]:
 def _by_product(library: Library, arrays: Arrays, *, is_single: bool) -> Array:
     x, model = _rows_and_model(library, arrays)
     # A fit that vmap returned has leading axes.
-    x_pivots, y_pivots, at_pivots, var_y = (model[name][..., None, :] for name in MODEL[1:])
+    x_pivots, y_pivots, at_pivots, var_y = (model[name][..., None, :] for name in _ROWS)
     xp, slopes = library.xp, model["slopes"]
     cancelled = abs(x_pivots) @ abs(slopes)
-    if x.dtype == library.dtype and library.surely(cancelled <= 16 * (abs(y_pivots) + var_y**0.5)):
+    rests = [arrays["x_rests"][..., k : k + 1, :] for k in range(arrays["x_rests"].shape[-2])]
+    if arrays["coef"].shape[-2] > x.shape[1] and (rests or wide.is_wide(arrays)):
+        rows = [xp.reshape(part, x.shape) for part in wide.parts_of(arrays, "x")]
+        pivots = [part[..., None, :] for part in wide.parts_of(arrays, "x_pivots")]
+        fitted = y_pivots + (wide.difference(library, rows, pivots + rests) @ slopes + at_pivots)
+    elif x.dtype == library.dtype and library.surely(
+        cancelled <= 16 * (abs(y_pivots) + var_y**0.5)
+    ):
         # Without the pivots, at most four bits are lost, and BLAS reads the rows as they lie.
         fitted = x @ slopes + ((y_pivots - x_pivots @ slopes) + at_pivots)
     else:

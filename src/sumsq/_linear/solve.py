@@ -9,14 +9,19 @@ from .._types import Array, Arrays
 from . import factor as factors
 from .basis import Basis, Rounding, basis_of, without_span
 from .factor import Factor
+from .shifts import rests_in_float32, unshifted, with_rests
 
 # The results that do not depend on the targets.
-_OF_X = ("count", "weight", "rank", "freedom", "has_constant", "x_pivots", "columns", "noise")
+_OF_X = (
+    *("count", "weight", "rank", "freedom", "has_constant"),
+    *("x_pivots", "x_rests", "columns", "noise"),
+)
 
 
 class Model(NamedTuple):
     intercept: bool
     rounding: Rounding  # of x
+    is_float32: bool = False  # the result, even if NumPy computes it
 
 
 class Design(NamedTuple):
@@ -28,26 +33,36 @@ class Design(NamedTuple):
     has_constant: Array
 
 
-def solve(library: Library, factor: Factor, *, model: Model) -> Arrays:
-    return _results(library, factor, design_of(library, factor, model), model.intercept)
+def solve(library: Library, factor: Factor, shift: Array = None, *, model: Model) -> Arrays:
+    """`shift` was taken from the columns before they were factored."""
+    factor, rests = unshifted(library, factor, shift)
+    if model.is_float32 and library.is_double:
+        rests = rests_in_float32(library, factor.pivots)
+    found = _results(library, factor, design_of(library, factor, model), model.intercept)
+    return with_rests(library, found, rests)
 
 
-def solve_smoothly(library: Library, samples: Arrays, *, model: Model) -> Arrays:
+def solve_smoothly(library: Library, samples: Arrays, shift: Array, *, model: Model) -> Arrays:
     """The same results, by steps that can be differentiated: a QR cannot where it lacks rank."""
     xp = library.xp
     known = factors.by_blocks(library, {name: library.constant(x) for name, x in samples.items()})
-    design, intercept = design_of(library, known, model), model.intercept
+    design, intercept = (
+        design_of(library, unshifted(library, known, shift)[0], model),
+        model.intercept,
+    )
     # A target with a NaN goes on as zeros, or it would spoil the others' gradients in x.
     is_sound, width = xp.isfinite(known.remainder), 1 + samples["x"].shape[1]
     samples = samples | {"y": xp.where(is_sound, library.cast(samples["y"]), 0.0)}
     pivots = xp.concat([known.pivots[:width], xp.where(is_sound, known.pivots[width:], 0.0)])
     factor = factors.normalised(library, factors.of_samples(library, samples, pivots))
+    factor, rests = unshifted(library, factor, shift)
     vectors = (_sides(factor, intercept)[0] / design.scale) @ design.basis.inverse
     is_unused = xp.all(design.basis.inverse == 0, axis=0)
     identity = xp.eye(is_unused.shape[0], dtype=library.dtype, device=library.device)
     undo = library.inverse_cholesky(vectors.T @ vectors + xp.where(is_unused, identity, 0.0))
     basis = Basis(vectors @ undo, design.basis.inverse @ undo, design.basis.is_kept)
     found = _results(library, factor, design._replace(basis=basis), intercept)
+    found = with_rests(library, found, rests)
     return {k: x if k in _OF_X else xp.where(is_sound, x, math.nan) for k, x in found.items()}
 
 
@@ -121,6 +136,7 @@ def _results(library: Library, factor: Factor, design: Design, intercept: bool) 
         "stderr": library.where(is_kept[:, None], stderr, math.nan),
         "t": library.where(is_kept[:, None], _quotient(library, coef, stderr), math.nan),
         "x_pivots": x_pivots,
+        "x_rests": library.full((0, width - 1), 0.0),  # or rows that add to the x_pivots
         "y_pivots": y_pivots,
         "at_pivots": at_pivots,  # with an intercept: the fit there, less y_pivots
         "mean_y": means[0, 0, :],

@@ -4,12 +4,13 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from .._core import wide
 from .._core.reports import Report
 from .._inputs.arguments import Call
 from .._inputs.gathering import move_to
 from .._libraries import NUMPY, Library
 from .._types import Arrays
-from . import cpu, whole
+from . import centred, cpu, whole
 
 
 def summarize(call: Call, report: Report, is_repeated: bool = False) -> Arrays:
@@ -21,15 +22,15 @@ def summarize(call: Call, report: Report, is_repeated: bool = False) -> Arrays:
         return chunks.summarize_chunks(call, report)
     if (views := library.host_views(operands, math.prod(layout.shape))) is not None:
         return cpu.on_cpu(library, views, layout, report, is_repeated)
-    if layout.num_groups is not None:
-        return library.run(
-            whole.by_groups, move_to(library, operands), layout=layout, report=report
-        )
-    if library.only_series_need_gradients(operands):
+    if layout.num_groups is None and library.only_series_need_gradients(operands):
         from . import autograd
 
         return autograd.summarize_with_gradient(call, report)
     operands = move_to(library, operands)
+    if wide.is_wide(operands):
+        return library.run(centred.summarize, operands, layout=layout, report=report)
+    if layout.num_groups is not None:
+        return library.run(whole.by_groups, operands, layout=layout, report=report)
     if gpu := library.gpu(operands):
         from .gpu import on_gpu
 
