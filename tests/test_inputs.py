@@ -82,7 +82,13 @@ def test_data_frames(library):
     found = sumsq.decompose(y, pred)
     assert_close(found.fvu, FVU, 1e-12)
     assert found.labels == {"columns": ("a", "b")}
-    assert [line.split()[0] for line in str(found).splitlines()] == ["output", "a", "b"]
+    assert [line.split()[0] for line in str(found).splitlines()] == [
+        "output",
+        "a",
+        "b",
+        "ess:",
+        "cross:",
+    ]
     assert sumsq.decompose(y, pred, pooled=True).labels is None
     assert sumsq.decompose(y, pred, axis=1).labels is None
     assert_close(sumsq.fvu(y["a"], pred["a"]), FVU[0], 1e-12)
@@ -132,6 +138,6 @@ def test_printing(xp):
     printed = {line.split()[0]: float(line.split()[1]) for line in single}
     assert printed == pytest.approx({k: exact.decompose(Y, PRED)[k][0] for k in printed}, 1e-4)
     many = str(xp.call(sumsq.decompose, np.tile(Y, 50), np.tile(PRED, 50))).splitlines()
-    assert len(many) == 22
+    assert len(many) == 24
     assert many[11] == "... 80 more outputs"
-    assert many[-1].split()[:2] == ["99", "26.75"]
+    assert many[21].split()[:2] == ["99", "26.75"]

@@ -120,6 +120,15 @@ def test_the_stored_form_shares_no_memory_with_the_state(tmp_path):
     ("change", "message"),
     [
         (lambda d: d | {"format": 2}, "upgrade"),
+        *[(lambda d, x=x: d | {"format": x}, "one whole number") for x in (0, 1.5, "1", [1, 1])],
+        (lambda d: d | {"format": np.nan}, "one whole number"),
+        *[
+            (lambda d, name=name: d | {name: -d[name]}, f"{name} is negative")
+            for name in ("count", "weight", "var_true", "var_pred", "var_error", "mse")
+        ],
+        (lambda d: d | {"count": d["count"] / 5}, "count is not a whole number"),
+        (lambda d: d | {"cov_true_pred": 2 * d["cov_true_pred"]}, "correlation beyond 1"),
+        (lambda d: d | {"mse": d["mse"] / 2}, "mse is less than"),
         (lambda d: {name: x for name, x in d.items() if name != "mse"}, "lacks.*mse"),
         (lambda d: d | {"mse": d["mse"][:1]}, "mse.*shape"),
         (lambda d: d | {"mse": d["mse"].astype(np.float16)}, "float16"),
@@ -128,6 +137,31 @@ def test_the_stored_form_shares_no_memory_with_the_state(tmp_path):
 def test_a_damaged_stored_form_is_refused(change, message):
     with pytest.raises(ValueError, match=message):
         Moments.from_dict(change(sumsq.moments(Y, PRED).to_dict()))
+
+
+def test_whatever_data_gave_is_restored(xp):
+    """Constant, tiny, huge, infinite and missing values, in all pairs of target and prediction."""
+    rng, info = np.random.default_rng(0), np.finfo(xp.working)
+    wave = rng.standard_normal(24)
+    scales = [0, 1, info.tiny, info.tiny**0.5 / 100, info.tiny**0.5, info.max**0.5, info.max / 8]
+    columns = [scale * x for scale in scales for x in (wave, wave * 0 + 0.1, 1 + wave * info.eps)]
+    columns += [np.where(wave > 1, bad, wave) for bad in (np.nan, np.inf, -np.inf, 1e30)]
+    table = np.array(columns, xp.working).T
+    y, pred = np.repeat(table, len(columns), 1), np.tile(table, len(columns))
+    for weights in (None, rng.random(24), 10.0 ** rng.integers(-15, 15, 24), np.zeros(24)):
+        state = xp.moments(y, pred, weights=weights)
+        for one in (state, state.merge(xp.moments(pred[:1], y[:1]))):
+            stored = {name: xp.to_numpy(x) for name, x in one.to_dict().items()}
+            np.testing.assert_equal(Moments.from_dict(stored).to_dict(), stored)
+
+
+def test_a_numpy_state_follows_the_other(xp):
+    y, pred = Y.astype(float), PRED.astype(float)
+    y[:12] += 1e-4  # which float32 cannot hold
+    host, state = sumsq.moments(y[:12], pred[:12]), xp.moments(Y[12:], PRED[12:])
+    for merged in (host.merge(state), state.merge(host)):
+        assert type(merged.packed) is type(state.packed)
+        assert_accurate(xp.attributes(merged.decompose()), exact.decompose(y, pred), xp.tolerance)
 
 
 @only("numpy", "jax32", "torch", "cupy")
@@ -157,6 +191,7 @@ def test_states_that_do_not_match_are_refused(xp):
         state.reduce(1)
     with pytest.raises(ValueError, match="baseline"):
         state.decompose(baseline=Y)
-    if xp.family not in ("numpy", "numba", "cuda-on-host"):
+    if xp.family not in ("numpy", "numba", "cuda-on-host", "strict"):
+        strict = pytest.importorskip("array_api_strict")
         with pytest.raises(TypeError, match="one library"):
-            state.merge(sumsq.moments(Y, PRED))
+            state.merge(sumsq.moments(strict.asarray(Y), PRED))

@@ -9,24 +9,28 @@ from . import _table
 from ._core import reports, streaming
 from ._core.statistics import adjusted, ratio, sum_of
 from ._engines.standard import sum_arrays
+from ._inputs import pairing
 from ._inputs.arguments import prepare
 from ._inputs.labelled import labels_of
 from ._libraries import Library, elementwise, library_of
 from ._routes.summarize import summarize
-from ._static import Labels, labels_in, refuse_tuple_arithmetic
+from ._static import Labels, Marks, labels_in, refuse_tuple_arithmetic
 from ._types import Array, Arrays
 
 _COLUMNS = ("ess", "rss", "df_model", "df_resid", "f", "p_value", "r2", "adjusted_r2")
+_PARTIAL = "the total and R2 are partial: of what the smaller fit left unexplained"
 
 
 class Anova(NamedTuple):
     """`tss = ess + rss`, and the F test of `ess`, for each target.
 
-    The tuple's own fields are internal: read the properties.
+    From `Fit.f_test`, `tss` and `r2` are partial: they count only what the smaller fit left
+    unexplained. The tuple's own fields are internal: read the properties.
     """
 
     squares: Arrays
     names: Labels
+    is_partial: Marks = ()
 
     __add__ = __radd__ = __mul__ = __rmul__ = refuse_tuple_arithmetic  # type: ignore[misc]
 
@@ -90,8 +94,10 @@ class Anova(NamedTuple):
         own = self._replace(squares=squares)
         names = [name for name in _COLUMNS if name != "p_value" or _table.has_p_values()]
         values = {name: getattr(own, name) for name in names}
+        notes = [_PARTIAL] if self.is_partial else []
         if ndim := own.df_model.ndim:
-            return [_table.grid("target", values, _table.labels_along(labels_in(self.names), ndim))]
+            table = _table.grid("target", values, _table.labels_along(labels_in(self.names), ndim))
+            return [table._replace(notes=notes)]
         sums = np.array([own.ess, own.rss, own.tss])
         freedom = np.array([own.df_model, own.df_resid, own.df_model + own.df_resid])
         means = sums / np.where(freedom > 0, freedom, np.nan)
@@ -100,7 +106,7 @@ class Anova(NamedTuple):
         test = [_table.number(name, values[name]) for name in ("f", "p_value") if name in values]
         rows = [rows[0] + test, *[row + [""] * len(test) for row in rows[1:]]]
         note = f"R2 {own.r2:.6g}, adjusted {own.adjusted_r2:.6g}"
-        return [_table.Table(header + ["F", "p"][: len(test)], rows, [note])]
+        return [_table.Table(header + ["F", "p"][: len(test)], rows, [note, *notes])]
 
     def _derive(self, function: Any, *names: str) -> Array:
         return elementwise(function, *[self.squares[name] for name in names])
@@ -114,16 +120,27 @@ def anova(
     Args:
         y: The target, of shape `(n,)`, or several, of shape `(n, m)`.
         groups: A label for each sample. Groups without samples cost no degree of freedom.
-        num_groups: As in `decompose`.
-        weights: As in `decompose`.
-        where: As in `decompose`.
+        num_groups: With it, the labels are integers in `range(num_groups)`. Labels that are not
+            host data need it.
+        weights: Not negative: one for each sample, or for each value of `y`.
+        where: Which samples count: booleans, or 0 and 1, shaped like `weights`.
 
-    >>> import sumsq
-    >>> print(sumsq.anova([1, 2, 3, 5, 6, 7], ["a", "a", "a", "b", "b", "b"]).f)
-    24.0
+    Returns:
+        An `Anova`, with a value for each target. Printed, it is the classical table.
+
+    Raises:
+        ValueError: For shapes that do not fit, labels that contradict pairing by position, and, in
+            NumPy data, a bad weight, mask or group.
+        TypeError: If `y` is not real numbers, or the labels cannot be sorted.
+
+    Examples:
+        >>> import sumsq
+        >>> print(sumsq.anova([1, 2, 3, 5, 6, 7], ["a", "a", "a", "b", "b", "b"]).f)
+        24.0
     """
     if groups is None:
         raise TypeError("groups must hold a label for each sample, not None")
+    pairing.check_first_dims({"groups": groups, "y": y})
     call = prepare({"y": y}, 0, weights, where, "propagate", groups, num_groups)
     if call.operands["y_true"].ndim > 2:
         raise ValueError(

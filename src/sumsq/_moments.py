@@ -1,41 +1,35 @@
-"""The streaming state, and its stored form."""
+"""The streaming state."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from . import _stored
 from ._core import streaming
 from ._core.reports import DECOMPOSITION, Report, from_state
-from ._core.terms import ALL_TERMS
 from ._decomposition import Decomposition
-from ._inputs import containers
+from ._inputs import containers, pairing
 from ._inputs.arguments import check_num_groups, prepare
 from ._inputs.axes import check_axes, pooled_axes
 from ._inputs.gathering import check_same_library, gather, move_to
+from ._inputs.labelled import baseline_by_labels, labels_of
 from ._inputs.placing import baseline_shape
-from ._libraries import Library, library_of
+from ._libraries import NUMPY, Library, library_of
 from ._routes.merging import merge_states
 from ._shapes import shape_of, without
-from ._static import Marks, marks, refuse_tuple_arithmetic
-from ._types import Array, Arrays, Axis, Pooled, Shape
-
-_FORMAT = 1
-_STORED_NAMES = (  # of ALL_TERMS, in order
-    *("count", "weight", "mean_true", "mean_pred", "mean_error"),
-    *("var_true", "var_pred", "var_error", "cov_true_pred", "cov_pred_error", "mse"),
-)
+from ._static import Labels, Marks, labels_in, marks, refuse_tuple_arithmetic, static_labels
+from ._types import Array, Arrays, Axes, Axis, Pooled, Shape
 
 
 class Moments(NamedTuple):
     """What a decomposition needs to know of some samples: immutable, and a few numbers per output.
 
-    The tuple's own fields are internal. `grouping` counts the output axes from the group axis on,
-    if there is one.
+    It keeps the names of its columns, or the coordinates of its outputs. The tuple's own fields
+    are internal.
     """
 
     packed: Array
-    grouping: Marks = ()
+    grouping: Marks = ()  # counts the output axes from the group axis on, if there is one
+    names: Labels = {}  # noqa: RUF012 (of the last output axes, and never changed)
 
     __add__ = __radd__ = __mul__ = __rmul__ = refuse_tuple_arithmetic  # type: ignore[misc]
 
@@ -43,112 +37,200 @@ class Moments(NamedTuple):
     def empty_like(
         cls, y_true: Any, *, axis: Axis = "auto", num_groups: int | None = None
     ) -> "Moments":
-        """No samples yet, for batches like `y_true`: same library, device and outputs."""
+        """No samples yet, for batches like `y_true`. It is a valid carry of `jax.lax.scan`.
+
+        Args:
+            y_true: A batch of targets, whose values are not used.
+            axis: Its sample axes, as in `sumsq.moments`.
+            num_groups: As in `sumsq.moments`.
+
+        Returns:
+            A state in the batch's library, on its device, with its outputs and their labels.
+
+        Raises:
+            ValueError: If `axis` does not fit `y_true`, or `num_groups` is below 1.
+            TypeError: If `y_true` does not hold real numbers.
+
+        Examples:
+            >>> import sumsq
+            >>> print(sumsq.Moments.empty_like([[1, 2], [3, 4]]).decompose().n)
+            [0. 0.]
+        """
         call = prepare({"y_true": y_true}, axis, None, None, "propagate")
-        library, arrays = call.library, call.operands
-        outputs = without(call.layout.shape, call.layout.axes)
+        library, outputs = call.library, without(call.layout.shape, call.layout.axes)
         if groups := check_num_groups(num_groups):
             outputs = (groups, *outputs)
-        packed = library.put_beside(library.run(streaming.empty, outputs=outputs), arrays["y_true"])
-        return cls(packed, marks(len(outputs) if groups else 0))
+        packed = library.run(streaming.empty, outputs=outputs)
+        packed = library.put_beside(packed, call.operands["y_true"])
+        return cls(packed, marks(len(outputs) if groups else 0), labels_of(call, y_true))
 
     def merge(self, *others: "Moments") -> "Moments":
-        """The moments of all the samples together. Order and batching affect only rounding."""
-        library, packed = library_of(self.packed), self.packed
+        """The moments of all the samples together. Order and batching affect only rounding.
+
+        Args:
+            *others: States with the same outputs. A NumPy state follows one of another library.
+
+        Returns:
+            A new state, with the labels of the first that has any.
+
+        Raises:
+            ValueError: If the states differ in their outputs, groups or devices, or their labels
+                contradict pairing by position.
+            TypeError: If they are in two libraries besides NumPy.
+
+        Examples:
+            >>> import sumsq
+            >>> first, second = sumsq.moments([1, 2], [1, 2]), sumsq.moments([3, 4], [3, 5])
+            >>> print(first.merge(second).decompose().fvu)
+            0.2
+        """
+        library, packed, names = library_of(self.packed), self.packed, self.names
         for other in others:
             if not isinstance(other, Moments):
                 raise TypeError(
                     f"merge takes Moments, not {type(other).__name__}: make them with "
                     "sumsq.moments(y_true, y_pred), and unpack a list as a.merge(*states)"
                 )
-            check_same_library("one state", library, "another", library_of(other.packed))
             if _outputs(other) != _outputs(self) or other.grouping != self.grouping:
                 raise ValueError(
                     f"cannot merge states with outputs of shape {_describe(self)} and "
-                    f"{_describe(other)}: use the same axis, columns and num_groups for every batch"
+                    f"{_describe(other)}: make all of them from the same columns, with the same "
+                    "options of sumsq.moments"
                 )
-            packed = merge_states(library, packed, other.packed)
-        return Moments(packed, self.grouping)
+            if other.names:
+                pairing.check_outputs("states", labels_in(names), labels_in(other.names))
+                names = names or other.names
+            added, own = other.packed, library_of(other.packed)
+            if library is NUMPY and own is not NUMPY:
+                library, packed = own, _moved(own, packed)
+            elif own is NUMPY and library is not NUMPY:
+                added = _moved(library, added)
+            else:
+                check_same_library("one state", library, "another", own)
+            packed = merge_states(library, packed, added)
+        return Moments(packed, self.grouping, names)
 
     def reduce(self, axis: int | Sequence[int] = 0) -> "Moments":
-        """Merge along the state's own axes: groups into their total, or stacked states into one."""
+        """Merge along the state's own axes: groups into their total, or stacked states into one.
+
+        Args:
+            axis: One or several axes of the outputs.
+
+        Returns:
+            A state without those axes.
+
+        Raises:
+            ValueError: If the state has no such axis.
+
+        Examples:
+            >>> import sumsq
+            >>> state = sumsq.moments([1, 2, 3, 4], [1, 2, 3, 5], groups=[0, 0, 1, 1], num_groups=2)
+            >>> print(state.reduce().decompose().fvu)
+            0.2
+        """
         axes = check_axes("axis", axis, len(_outputs(self)))
         library, group_axis = library_of(self.packed), _group_axis(self)
         packed = library.by_outputs(
             streaming.reduce, self.packed.ndim - 2, axes, self.packed, axes=axes
         )
-        if group_axis is None or group_axis in axes:
-            return Moments(packed)
-        return Moments(packed, self.grouping[sum(a > group_axis for a in axes) :])
+        grouping: Marks = ()
+        if group_axis is not None and group_axis not in axes:
+            grouping = self.grouping[sum(a > group_axis for a in axes) :]
+        return Moments(packed, grouping, _names_without(self, axes))
 
     def decompose(self, *, baseline: Any = None, pooled: Pooled = False) -> Decomposition:
-        """The `Decomposition` of these samples, about their mean or a constant `baseline`."""
+        """The sums of squares of these samples, with every score that follows from them.
+
+        Args:
+            baseline: What the model is compared with: by default the mean of the target; else a
+                constant that broadcasts to the outputs.
+            pooled: Add the sums over all outputs (True), or over these axes, before any ratio.
+
+        Returns:
+            A `Decomposition`, with the state's labels.
+
+        Raises:
+            ValueError: If the shape or the labels of `baseline` are not those of the outputs, or
+                `pooled` names the group axis or one that is not there.
+
+        Examples:
+            >>> import sumsq
+            >>> print(sumsq.moments([1, 2, 3, 4], [1, 2, 3, 5]).decompose(baseline=0).tss)
+            30.0
+        """
         squares = report_on(self, baseline, pooled, DECOMPOSITION)
-        return Decomposition(squares, marks(baseline is not None), marks(bool(pooled)), {})
+        names = _names_without(self, _pooled_axes(self, pooled)) if self.names else {}
+        return Decomposition(squares, marks(baseline is not None), marks(bool(pooled)), names)
 
     def to_dict(self) -> Arrays:
-        """The stored form: a flat dict of arrays, which every later release can read."""
-        arrays = library_of(self.packed).run(_store, self.packed, grouping=len(self.grouping))
-        return dict(zip(("format", *_STORED_NAMES, "groups"), arrays, strict=False))
+        """The stored form, which every later release can read.
+
+        Returns:
+            A flat dict of arrays in the state's library, which any checkpointer takes.
+
+        Examples:
+            >>> import sumsq
+            >>> print(sumsq.moments([1, 2, 3, 4], [1, 2, 3, 5]).to_dict()["mse"].sum())
+            0.25
+        """
+        return _stored.store(self.packed, len(self.grouping), _names_without(self, ()))
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Moments":
-        """The state that `to_dict` stored, in the library and on the device of its arrays."""
-        if not isinstance(stored, Mapping):
-            raise TypeError(f"from_dict takes the dict of to_dict, not {type(stored).__name__}")
-        if "format" in stored:
-            version = library_of(stored["format"]).to_host(stored["format"])
-            if version is not None and not np.array_equal(version, _FORMAT):
-                raise ValueError(
-                    f"the state has format {version} and this release reads {_FORMAT}: "
-                    "upgrade sumsq"
-                )
-        if missing := [name for name in ("format", *_STORED_NAMES) if name not in stored]:
-            raise ValueError(f"the stored state lacks {missing}: pass all that to_dict returned")
-        library, arrays = gather({name: stored[name] for name in _STORED_NAMES})
-        shape = (*arrays["count"].shape[:-1], 2)
-        for name, x in arrays.items():
-            xp = library_of(x).xp
-            if tuple(x.shape) != shape or x.dtype not in (xp.float32, xp.float64):
-                raise ValueError(
-                    f"the stored {name} is {x.dtype} of shape {tuple(x.shape)}, not float32 or "
-                    f"float64 of shape {shape}: pass what to_dict returned, unchanged"
-                )
-        labels = tuple(np.shape(stored["groups"])) if "groups" in stored else ()
-        if len(labels) >= len(shape) or (labels and labels[0] != shape[-1 - len(labels)]):
-            raise ValueError(
-                f"the stored groups has shape {labels}, which does not fit outputs of shape "
-                f"{shape[:-1]}: pass what to_dict returned, unchanged"
-            )
-        packed = library.run(_restore, *move_to(library, arrays).values())
-        return cls(packed, marks(len(labels)))
+        """The state that `to_dict` stored.
+
+        Args:
+            stored: All that `to_dict` returned, as arrays of any one library. Traced values cannot
+                be read, so call this outside `jit` to have them checked and to keep the labels.
+
+        Returns:
+            The state, in the library and on the device of those arrays.
+
+        Raises:
+            ValueError: If an entry is missing or damaged, holds what no data could give, or comes
+                from a later release.
+
+        Examples:
+            >>> import sumsq
+            >>> stored = sumsq.moments([1, 2, 3, 4], [1, 2, 3, 5]).to_dict()
+            >>> print(sumsq.Moments.from_dict(stored).decompose().fvu)
+            0.2
+        """
+        packed, grouping, names = _stored.restore(stored)
+        return cls(packed, marks(grouping), names)
 
 
 def report_on(moments: Moments, baseline: Any, pooled: Pooled, report: Report) -> Arrays:
-    axes = pooled_axes(pooled, len(_outputs(moments)), _group_axis(moments))
+    axes = _pooled_axes(moments, pooled)
+    if baseline is not None and containers.has_labels(baseline):
+        labels = labels_in(_names_without(moments, ()))
+        baseline = baseline_by_labels(baseline, labels, _outputs(moments), _group_axis(moments))
     given = {} if baseline is None else {"baseline": baseline}
     library, arrays = gather({"the state": moments.packed} | given)
     if baseline is not None:
         shape = baseline_shape(shape_of(arrays["baseline"]), _outputs(moments))
         constant = containers.filled(arrays["baseline"], baseline)
         arrays["baseline"] = library_of(constant).xp.reshape(constant, shape)
+    if library is not NUMPY and library_of(moments.packed) is NUMPY:
+        arrays["the state"] = _moved(library, moments.packed)
     return from_state(library, *move_to(library, arrays).values(), pooled=axes, report=report)
 
 
-def _store(library: Library, packed: Array, *, grouping: int) -> list[Array]:
-    xp, packed = library.xp, library.constant(packed)
-    arrays = [xp.full((), _FORMAT, dtype=xp.int32, device=library.device)] + [
-        xp.stack([packed[..., 0, field], packed[..., 1, field]], axis=-1)
-        for field in range(len(ALL_TERMS))
-    ]
-    if grouping:  # told by a shape, which is known without reading a value
-        labels = xp.arange(packed.shape[-2 - grouping], dtype=xp.int32, device=library.device)
-        arrays.append(xp.reshape(labels, (-1,) + (1,) * (grouping - 1)))
-    return arrays
+def _moved(library: Library, packed: Array) -> Array:
+    """A NumPy state in another library."""
+    packed = packed if library.is_double else streaming.in_float32(packed)
+    return move_to(library, {"the state": packed})["the state"]
 
 
-def _restore(library: Library, *fields: Array) -> Array:
-    return library.xp.stack([library.cast(x) for x in fields], axis=-1)
+def _names_without(moments: Moments, axes: Axes) -> Labels:
+    """The labels that remain without some axes. None do if the state was sliced across them."""
+    if not moments.names:
+        return {}
+    labels, outputs = labels_in(moments.names), _outputs(moments)
+    if tuple(map(len, labels.values())) != outputs[-len(labels) :]:
+        return {}
+    places = enumerate(labels, len(outputs) - len(labels))
+    return static_labels({key: labels[key] for axis, key in places if axis not in axes})
 
 
 def _outputs(moments: Moments) -> Shape:
@@ -157,6 +239,10 @@ def _outputs(moments: Moments) -> Shape:
 
 def _group_axis(moments: Moments) -> int | None:
     return len(_outputs(moments)) - len(moments.grouping) if moments.grouping else None
+
+
+def _pooled_axes(moments: Moments, pooled: Pooled) -> Axes:
+    return pooled_axes(pooled, len(_outputs(moments)), _group_axis(moments))
 
 
 def _describe(moments: Moments) -> str:

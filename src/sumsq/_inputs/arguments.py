@@ -10,7 +10,7 @@ from .._libraries import NUMPY, Library, library_of
 from .._shapes import shape_of, without
 from .._types import Array, Arrays, Axes, Axis, NanPolicy, Pooled, Shape
 from . import containers, pairing
-from .axes import Layout, pooled_axes, sample_axes
+from .axes import GROUP_AXIS, Layout, pooled_axes, sample_axes
 from .gathering import gather
 from .labels import factorize
 from .placing import is_constant, paired_axes, place, place_baseline
@@ -22,6 +22,7 @@ class Call(NamedTuple):
     layout: Layout
     labels: tuple[Any, ...] | None = None  # of the groups or clusters, if they got numbers here
     named: Any = None  # the DataArray whose dimensions the axes are
+    has_labels: bool = False  # whether any argument is a frame, a Series or a DataArray
 
 
 def prepare(
@@ -74,7 +75,7 @@ def prepare(
         if name in operands:
             _check_labels(name, operands[name], shapes[name], results)
     if groups is not None:
-        results = (-1, *results)
+        results = (GROUP_AXIS, *results)
     chosen = pooled_axes(pooled, len(results), None if groups is None else 0)
     layout = Layout(
         tuple(shapes.items()),
@@ -83,7 +84,7 @@ def prepare(
         nan_policy == "omit",
         num_groups,
     )
-    return Call(library, operands, layout, labels, named)
+    return Call(library, operands, layout, labels, named, bool(along))
 
 
 def _number_labels(given: Arrays, num_groups: Any) -> tuple[Any, ...] | None:
@@ -174,8 +175,7 @@ def _check_pairing(
             (axis, x) for axis, x in found if len(x.labels) == dict(enumerate(shape)).get(axis)
         ]
         if num_groups is not None:
-            labels = groups or range(num_groups)
-            known.append((pairing.GROUP_AXIS, pairing.Along("groups", "groups", labels)))
+            known.append((GROUP_AXIS, pairing.along_groups(groups or range(num_groups))))
         pairing.check_constant(constant, known, arrays["baseline"].ndim > 1)
 
 

@@ -7,6 +7,8 @@ import numpy as np
 
 from .._types import Axes, Axis, Pooled, Shape
 
+GROUP_AXIS = -1  # among the axes of y_true, which lacks it
+
 
 class Layout(NamedTuple):
     """The structure of a call, apart from its values. Axes are those of `y_true`."""

@@ -21,7 +21,7 @@ def is_equal(a: Any, b: Any) -> bool:
         return a.nlevels == b.nlevels and all(map(is_equal, *levels))
     try:  # `equals` tells time zones and nullable dtypes apart; the first label is a quick way out
         if (a[:1] == b[:1]).all() and (a == b).all():
-            return True
+            return bool((a.isna() == b.isna()).all())  # which a nullable `all` skips
     except TypeError:  # such as categoricals with other categories
         return bool(a.astype(object).equals(b.astype(object)))
     return _is_equal_in_float32(a, b)
@@ -57,6 +57,21 @@ def misplaced(a: Any, b: Any) -> list[Any]:
     return list(dict.fromkeys(name for name in moved if name in shared))
 
 
+def as_plain(labels: Any) -> tuple[Any, ...]:
+    """As the stored form holds them: numbers, text and tuples of those. Dates become text."""
+
+    def plain(label: Any) -> Any:
+        if isinstance(label, (tuple, list)):
+            return as_plain(label)
+        if isinstance(label, (np.floating, np.integer, np.bool_)):
+            label = label.item()
+        if isinstance(label, (str, int, float)):
+            return label if label == label else None  # NaN would not be equal to itself
+        return None if label is None else str(label)
+
+    return tuple(map(plain, labels))
+
+
 def _is_index(labels: Any) -> bool:
     return hasattr(labels, "nlevels")
 
@@ -74,7 +89,7 @@ def _is_equal_in_float32(a: Any, b: Any) -> bool:
         return False
     with np.errstate(all="ignore"):
         rounded = [x.astype(np.float32) for x in pair]
-    if not np.array_equal(*rounded, equal_nan=True):
+    if not np.array_equal(rounded[0], rounded[1], equal_nan=True):
         return False
     # Where rounding merges neighbours in both, as it does Unix times, it would hide a shift too.
     is_merged = rounded[0][1:] == rounded[0][:-1]

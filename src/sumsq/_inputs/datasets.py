@@ -5,11 +5,15 @@ from typing import Any
 
 import xarray
 
-from .._types import Arrays
+_ARGUMENTS = (
+    *("y_true", "y_pred", "axis", "weights", "where", "nan_policy"),
+    *("groups", "num_groups", "baseline", "pooled"),
+)
 
 
-def by_variable(score: Callable[..., Any], arguments: Arrays) -> Any:
+def by_variable(score: Callable[..., Any], *values: Any) -> Any:
     """A Dataset of the scores of the target's variables. Other Datasets are matched by name."""
+    arguments = dict(zip(_ARGUMENTS, values, strict=True))
     names = list(arguments["y_true"].data_vars)
     datasets = {key: x for key, x in arguments.items() if isinstance(x, xarray.Dataset)}
     if "y_pred" not in datasets:
@@ -25,7 +29,9 @@ def by_variable(score: Callable[..., Any], arguments: Arrays) -> Any:
     scores = {}
     for name in names:
         try:
-            scores[name] = score(**arguments | {key: x[name] for key, x in datasets.items()})
+            scores[name] = score(
+                *[x[name] if key in datasets else x for key, x in arguments.items()]
+            )
         except (TypeError, ValueError) as error:
             error.add_note(f"This concerns the variable {name!r}.")
             raise

@@ -5,12 +5,14 @@ from typing import Any
 
 from .._libraries import NUMPY
 from .._static import Labels, static_labels
-from .._types import Array
-from . import containers
+from .._types import Array, Shape
+from . import containers, pairing
 from .arguments import Call
 
 
 def labels_of(call: Call, *series: Any) -> Labels:
+    if not call.has_labels and call.labels is None:
+        return {}
     along: dict[str, Any] = {"groups": call.labels}
     if call.named is not None:
         from . import dimensions
@@ -22,6 +24,28 @@ def labels_of(call: Call, *series: Any) -> Labels:
     return static_labels(along)
 
 
+def baseline_by_labels(
+    baseline: Any, labels: dict[str, tuple[Any, ...]], outputs: Shape, group_axis: int | None
+) -> Any:
+    """A labelled baseline for a state, checked against the `labels` of its last outputs."""
+    dims = containers.dims_of(baseline)
+    # Axes count from the last, as in broadcasting.
+    known = [
+        (axis, pairing.Along("the state", "columns" if key == "columns" else "coordinate", x, key))
+        for axis, (key, x) in enumerate(labels.items(), -len(labels))
+    ]
+    if group_axis is not None:
+        known.append((group_axis - len(outputs), pairing.along_groups(range(outputs[group_axis]))))
+    if is_by_name := bool(set(dims) & set(labels)):
+        dims = (*[dim for dim in dims if dim not in labels], *labels)
+    along = pairing.along_axes("baseline", baseline, dims)
+    pairing.check_constant(pairing.placed(range(-len(along), 0), along), known, len(along) > 1)
+    if not is_by_name:
+        return baseline
+    variable = getattr(baseline, "variable", baseline)
+    return variable.set_dims({dim: baseline.sizes.get(dim, 1) for dim in dims})
+
+
 def labelled(result: Array, name: str, call: Call, y_true: Any, y_pred: Any, groups: Any) -> Any:
     """A DataArray for xarray; for pandas, a Series, or a frame of groups by columns."""
     if call.named is not None:
@@ -30,7 +54,9 @@ def labelled(result: Array, name: str, call: Call, y_true: Any, y_pred: Any, gro
         return dimensions.labelled(
             result, name, call.named, call.layout.merged, groups, call.labels
         )
-    if not result.ndim or call.library is not NUMPY or not (pandas := sys.modules.get("pandas")):
+    if not (call.has_labels and result.ndim) or call.library is not NUMPY:
+        return result
+    if not (pandas := sys.modules.get("pandas")):
         return result
     frames = [x for x in (y_true, y_pred) if isinstance(x, (pandas.Series, pandas.DataFrame))]
     if (not frames and not isinstance(groups, pandas.Series)) or call.operands["y_true"].ndim > 2:

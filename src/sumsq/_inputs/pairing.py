@@ -5,11 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 from .._types import Arrays
-from .comparing import is_default, is_equal, is_reordered, misplaced
+from .comparing import as_plain, is_default, is_equal, is_reordered, misplaced
 from .containers import axis_labels, column_labels, dims_of, has_labels, own_name
 
 OPTIONS = ("weights", "where", "baseline", "groups", "clusters")
-GROUP_AXIS = -1  # among the axes of the target, which lacks it
 
 
 class Along(NamedTuple):
@@ -35,6 +34,10 @@ def along_axes(name: str, data: Any, dims: Iterable[Any] | None = None) -> list[
         return [Along(name, "coordinate", indexes.get(dim), dim) for dim in dims or data.dims]
     kinds = zip(("index", "columns"), axis_labels(data) if has_labels(data) else (), strict=False)
     return [Along(name, kind, labels) for kind, labels in kinds]
+
+
+def along_groups(labels: Sequence[Any]) -> Along:
+    return Along("groups", "groups", labels)
 
 
 def placed(axes: Iterable[int | None], along: Iterable[Along]) -> Placed:
@@ -77,12 +80,14 @@ def check_order_only(arguments: dict[str, Any]) -> None:
 
 def check_constant(baseline: Placed, known: Placed, is_table: bool) -> None:
     """A baseline by group or by column must list exactly those of the result, in order."""
-    groups = [x for axis, x in known if axis == GROUP_AXIS]
+    groups = [x for _, x in known if x.kind == "groups"]
     for axis, own in baseline:
         if is_table and own.kind == "index" and len(own.labels) == 1 and is_default(own.labels):
             continue  # a table of one row
         expected = [x for other, x in known if other == axis]
         if any(is_equal(own.labels, x.labels) for x in expected):
+            continue
+        if any(is_equal(as_plain(own.labels), tuple(x.labels)) for x in expected):  # restored
             continue
         if expected:
             _refuse_constant(own, expected[0])
@@ -129,19 +134,23 @@ def check_outputs(
     noun: str, own: Mapping[str, Sequence[Any]], other: Mapping[str, Sequence[Any]]
 ) -> None:
     """For two results, each with the labels of its last axes under "columns" or a dimension."""
-    if not own or not other:
+    if not own or list(own.items()) == list(other.items()):
         return
-    found, what = (list(own), list(other)), "dimensions" * bool(misplaced([*own], [*other]))
-    for dims in () if what else zip(reversed([*own]), reversed([*other]), strict=False):
-        a, b = own[dims[0]], other[dims[1]]
-        if misplaced(a, b) if "columns" in dims else not is_equal(a, b):
-            found = list(a), list(b)
-            what = "columns" if "columns" in dims else f"{dims[0]!r} coordinates"
-    if what:
+
+    def refuse(what: str, a: Sequence[Any], b: Sequence[Any]) -> NoReturn:
         raise ValueError(
-            f"the {noun} have the {what} {_listed(found[0])} and {_listed(found[1])}, and are "
-            f"paired by position: make both from data with the same {what}, in one order"
+            f"the {noun} have the {what} {_listed(a)} and {_listed(b)}, and are paired by "
+            f"position: make both from data with the same {what}, in one order"
         )
+
+    if misplaced(list(own)[::-1], list(other)[::-1]):
+        refuse("dimensions", list(own), list(other))
+    for dims in zip(list(own)[::-1], list(other)[::-1], strict=False):
+        a, b = as_plain(own[dims[0]]), as_plain(other[dims[1]])
+        if "columns" in dims and misplaced(a, b):
+            refuse("columns", a, b)
+        if "columns" not in dims and not is_equal(a, b):
+            refuse(f"{dims[0]!r} coordinates", a, b)
 
 
 def _on_one_axis(labels: Placed) -> list[tuple[Along, Along]]:

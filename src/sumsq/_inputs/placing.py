@@ -7,7 +7,7 @@ from .._libraries import Library, library_of
 from .._shapes import UNKNOWN, shape_of, size_along, without
 from .._types import Array, Arrays, Axes, Shape
 from . import pairing
-from .axes import Layout
+from .axes import GROUP_AXIS, Layout
 
 
 def role_of(name: str, x: Array) -> str:
@@ -70,7 +70,7 @@ def paired_axes(
         if _has_kept_dims(own, shape, axes, num_groups):
             return tuple([None if axis in axes else axis for axis in range(len(own))])
         outputs = without(tuple(range(len(shape))), axes)
-        results = outputs if num_groups is None else (pairing.GROUP_AXIS, *outputs)
+        results = outputs if num_groups is None else (GROUP_AXIS, *outputs)
         return (*[None] * len(own), *results)[len(results) :]
     if _pairs(own, shape) or (name in pairing.OPTIONS and _broadcasts(own, shape)):
         return tuple(range(len(own)))

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _table
+from .._api import decompose
+from .._docstrings import with_arguments_of
 from .._inputs import containers
 from .._inputs.arguments import prepare
 from .._inputs.labelled import labelled
@@ -43,6 +45,7 @@ class Interval(NamedTuple):
         return [_table.grid("output", {k: np.asarray(x) for k, x in values.items()}, along)]
 
 
+@with_arguments_of(decompose)
 def interval(
     y_true: Any,
     y_pred: Any,
@@ -58,20 +61,32 @@ def interval(
 ) -> Interval:
     """A large-sample confidence interval for the FVU of held-out predictions.
 
+    The other arguments are those of `decompose`.
+
     Args:
-        y_true: The target.
-        y_pred: The predictions.
         level: The share of such intervals that should hold the true value.
         clusters: A label for each sample, such as its year or document, where samples with one
             label depend on each other. Labels on a device must be integers.
 
-    The other arguments are those of `decompose`.
+    Returns:
+        An `Interval`, with a value for each output.
+
+    Raises:
+        ValueError: For a level outside (0, 1), a missing label, and where `decompose` does.
+        TypeError: For lazy clusters, and where `decompose` does.
+
+    Examples:
+        >>> import sumsq
+        >>> found = sumsq.interval([1, 2, 3, 4], [1, 2, 3, 5])
+        >>> print(found.estimate, found.low < 0.2 < found.high)
+        0.2 True
     """
     given = {"y_true": y_true, "y_pred": y_pred}
     options = (axis, weights, where, nan_policy, None, None, baseline, pooled)
     return _interval(given, ("y_pred",), level, clusters, options)
 
 
+@with_arguments_of(interval)
 def compare(
     y_true: Any,
     pred_a: Any,
@@ -89,6 +104,22 @@ def compare(
     """A paired interval for `FVU(pred_a) - FVU(pred_b)`: below 0, model A is the better.
 
     The other arguments are those of `interval`.
+
+    Args:
+        pred_a: The predictions of model A, shaped like `y_true`.
+        pred_b: Those of model B, for the same samples.
+
+    Returns:
+        An `Interval`, with a value for each output.
+
+    Raises:
+        ValueError: For a level outside (0, 1), a missing label, and where `decompose` does.
+        TypeError: For lazy clusters, and where `decompose` does.
+
+    Examples:
+        >>> import sumsq
+        >>> print(f"{sumsq.compare([1, 2, 3, 4], [1, 2, 3, 5], [2, 2, 3, 5]).estimate:.1f}")
+        -0.2
     """
     given = {"y_true": y_true, "pred_a": pred_a, "pred_b": pred_b}
     options = (axis, weights, where, nan_policy, None, None, baseline, pooled)

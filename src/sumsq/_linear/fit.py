@@ -12,7 +12,7 @@ from .._inputs import containers, pairing
 from .._inputs.gathering import check_same_library, gather
 from .._libraries import NUMPY, Library, library_of
 from .._shapes import shape_of
-from .._static import Labels, Marks, labels_in, refuse_tuple_arithmetic, static_labels
+from .._static import Labels, Marks, labels_in, marks, refuse_tuple_arithmetic, static_labels
 from .._types import Array, Arrays
 from .predict import MODEL, predict
 from .shares import MAX_SHAPLEY, shares_of
@@ -78,7 +78,23 @@ class Fit(NamedTuple):
         return self._as_anova(self._derive(_anova))
 
     def predict(self, x: Any) -> Array:
-        """The fitted values at new rows, which have the columns of the `x` that was fitted."""
+        """The fitted values at new rows.
+
+        Args:
+            x: A row for each sample, with the columns of the `x` that was fitted.
+
+        Returns:
+            An array of shape `(n,)`, or `(n, m)` for several targets.
+
+        Raises:
+            ValueError: If the columns differ from the fit's, in number or in their names.
+            TypeError: If a column is categorical, or is not real numbers.
+
+        Examples:
+            >>> import sumsq
+            >>> print(sumsq.ols([0, 1, 2, 3], [1, 3, 4, 8]).predict([4, 5]).round(1))
+            [ 9.5 11.7]
+        """
         pairing.check_columns("x", x, labels_in(self.names).get("predictors"))
         library, arrays = gather({name: self.solution[name] for name in MODEL} | {"x": x})
         shape, count = shape_of(arrays["x"]), self.solution["x_pivots"].shape[-1]
@@ -90,20 +106,40 @@ class Fit(NamedTuple):
         return predict(library, arrays, bool(self.is_single))
 
     def f_test(self, smaller: "Fit") -> Anova:
-        """What this fit adds to a `smaller` one, of some of its columns and the same samples."""
+        """What this fit adds to a nested one.
+
+        Args:
+            smaller: A fit of the same samples and targets, on some of this fit's columns.
+
+        Returns:
+            The `Anova` of the gain. Its `tss` is the smaller fit's `rss`, so its `r2` is partial.
+
+        Raises:
+            ValueError: If the fits differ in their targets, or `smaller` is not nested. Where only
+                values show that, libraries other than NumPy give NaN.
+
+        Examples:
+            >>> import sumsq
+            >>> x, y = [[0, 0], [1, 1], [2, 4], [3, 9]], [1, 3, 4, 8]
+            >>> print(f"{sumsq.ols(x, y).f_test(sumsq.ols([0, 1, 2, 3], y)).f:.2f}")
+            1.25
+        """
         if not isinstance(smaller, Fit):
             raise TypeError(f"smaller must be a Fit from ols, not {type(smaller).__name__}")
         library = library_of(self.rank)
         check_same_library("this fit", library, "smaller", library_of(smaller.rank))
         if self.solution["var_y"].shape != smaller.solution["var_y"].shape:
             raise ValueError("the fits have different numbers of targets: fit both to the same y")
+        targets = (labels_in(fit._target_labels()) for fit in (self, smaller))
+        pairing.check_outputs("targets of the fits", *targets)
         own, others = (labels_in(fit.names).get("predictors", ()) for fit in (self, smaller))
         if own and (strangers := [name for name in others if name not in own]):
             raise ValueError(
                 f"smaller is not nested in this fit, which lacks {strangers}: call "
                 "larger.f_test(smaller), on plain arrays if its columns span them"
             )
-        return self._as_anova(library.run(_gain, self.solution, smaller.solution))
+        gain = library.run(_gain, self._in_working_float(), smaller._in_working_float())
+        return self._as_anova(gain)._replace(is_partial=marks(True))
 
     def shares(self, method: Literal["shapley", "sequential"] = "shapley") -> Array:
         """Each column's share of R²; they add up to it.
@@ -111,6 +147,18 @@ class Fit(NamedTuple):
         Args:
             method: "sequential" gives what a column adds to those before it. "shapley" gives the
                 mean of that over all orders of the columns, and takes at most 20.
+
+        Returns:
+            An array shaped like `coef`.
+
+        Raises:
+            ValueError: For another method, too many columns, or fits that `vmap` has stacked.
+
+        Examples:
+            >>> import sumsq
+            >>> fit = sumsq.ols([[0, 0], [1, 1], [2, 4], [3, 9]], [1, 3, 4, 8])
+            >>> print(fit.shares("sequential").round(3))
+            [0.931 0.038]
         """
         if method not in ("shapley", "sequential"):
             raise ValueError(f"method must be 'shapley' or 'sequential', not {method!r}")
@@ -122,8 +170,7 @@ class Fit(NamedTuple):
                 f"Shapley shares of {count} predictors need 2**{count} fits, and the limit is "
                 f"{MAX_SHAPLEY} predictors: use method='sequential'"
             )
-        found = library_of(self.rank).run(_shares, self.solution, predictors=count, method=method)
-        return self._by_target(found)
+        return self._by_target(self._derive(_shares, predictors=count, method=method))
 
     def __repr__(self) -> str:
         return _table.represent(self, self.rank)
@@ -154,8 +201,14 @@ class Fit(NamedTuple):
             )
         return [table, *tables, last]
 
-    def _derive(self, function: Any) -> Any:
-        return library_of(self.rank).run(function, self.solution)
+    def _derive(self, function: Any, **static: Any) -> Any:
+        return library_of(self.rank).run(function, self._in_working_float(), **static)
+
+    def _in_working_float(self) -> Arrays:
+        """A 32-bit fit that was copied to the host, as for printing, is narrower than NumPy's."""
+        if library_of(self.rank) is not NUMPY or self.rank.dtype == NUMPY.dtype:
+            return self.solution
+        return {k: NUMPY.cast(x) if x.dtype.kind == "f" else x for k, x in self.solution.items()}
 
     def _by_target(self, x: Array) -> Array:
         return library_of(x).unwrap(x[..., 0]) if self.is_single else x
@@ -234,7 +287,9 @@ def _gain(library: Library, larger: Arrays, smaller: Arrays) -> Arrays:
     differs = differs | ((means[0] - means[1]) ** 2 > slack**2 * (means[0] ** 2 + larger["var_y"]))
     is_larger = (added < 0) | (gain < -slack * (own["explained"] + own["residual"]))
     if library is NUMPY and differs.any():
-        raise ValueError("the fits differ in their samples: use the same y, weights and where")
+        raise ValueError(
+            "the fits differ in their samples: make both from the same rows and weights"
+        )
     if library is NUMPY and is_larger.any():
         raise ValueError("smaller is not nested in this fit: call larger.f_test(smaller)")
     # In float32, among very many samples, rounding can outweigh a gain that matters to F.
