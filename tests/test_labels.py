@@ -138,12 +138,14 @@ def test_columns(first, second):
 
 
 @pytest.mark.backend("dask")
-def test_the_columns_of_lazy_frames():
+def test_the_columns_and_factors_of_lazy_frames():
     import dask.dataframe
 
     y = dask.dataframe.from_pandas(frame(Y), 3)
     with pytest.raises(ValueError, match="columns"):
         sumsq.fvu(y, y[["v", "u"]])
+    with pytest.raises(TypeError, match="column 'v' is categorical"):
+        sumsq.ols(y.astype({"v": "category"}), y["u"])
 
 
 def test_predictors_and_targets_are_not_paired_with_each_other():

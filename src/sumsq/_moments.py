@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from . import _stored
 from ._core import streaming
 from ._core.reports import DECOMPOSITION, Report, from_state
@@ -218,8 +220,9 @@ def report_on(moments: Moments, baseline: Any, pooled: Pooled, report: Report) -
 
 def _moved(library: Library, packed: Array) -> Array:
     """A NumPy state in another library."""
-    packed = packed if library.is_double else streaming.in_float32(packed)
-    return move_to(library, {"the state": packed})["the state"]
+    if not library.is_double:
+        return library.from_host(streaming.in_float32(packed))
+    return library.from_host(np.array(packed, np.float64))
 
 
 def _names_without(moments: Moments, axes: Axes) -> Labels:

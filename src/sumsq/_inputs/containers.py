@@ -56,8 +56,6 @@ def _as_numpy(name: str, data: Any) -> Array:
             f"{name} must be an array, not a Dataset: pass one variable, or {name}.to_dataarray(). "
             "Only fvu and r2 take Datasets, where the target is one."
         )
-    if name == "x" and type(data) is not np.ndarray:
-        _refuse_factors(data)
     if (
         hasattr(data, "iloc")
         and (dtypes := _dtypes(data))
@@ -87,7 +85,7 @@ def _as_numpy(name: str, data: Any) -> Array:
     return x
 
 
-def _refuse_factors(x: Any) -> None:
+def refuse_factors(x: Any) -> None:
     """Levels that are numbers would be fitted as one slope."""
     if hasattr(type(x), "column_names"):  # Arrow
         columns = zip(x.column_names, x.schema.types, strict=True)

@@ -4,9 +4,11 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
+import numpy as np
+
 from .._types import Arrays
 from .comparing import as_plain, is_default, is_equal, is_reordered, misplaced
-from .containers import axis_labels, column_labels, dims_of, has_labels, own_name
+from .containers import axis_labels, column_labels, dims_of, has_labels, own_name, refuse_factors
 
 OPTIONS = ("weights", "where", "baseline", "groups", "clusters")
 
@@ -66,7 +68,9 @@ def check_pair(a: Along, b: Along) -> None:
 
 
 def check_pairing(arguments: Arrays) -> None:
-    """For arguments that share their rows and nothing else, as those of a regression do."""
+    """For the arguments of a regression, which share their rows and nothing else."""
+    if "x" in arguments and type(arguments["x"]) is not np.ndarray:
+        refuse_factors(arguments["x"])
     check_axes([x for name, data in arguments.items() for x in placed([0], along_axes(name, data))])
 
 
@@ -198,7 +202,8 @@ def _how_to_reorder(a: Along, b: Along) -> str:
 
 
 def _how_to_intersect(a: Along, b: Along) -> str:
-    if (a.kind, a.dim) != (b.kind, b.dim) or not (_is_unique(a) and _is_unique(b)):
+    is_simple = all(_is_unique(x) and x.labels.nlevels == 1 for x in (a, b))
+    if (a.kind, a.dim) != (b.kind, b.dim) or not is_simple:
         return "select the same labels in both"
     if a.kind == "index":
         return f"keep the rows that both have with {a.owner}.align({b.owner}, join='inner', axis=0)"
