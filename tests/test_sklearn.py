@@ -94,9 +94,7 @@ def test_results_and_types(name, multioutput, force_finite):
         {"y_true": [["a"] * 3] * 12},
         {"y_true": None},
         {"sample_weight": WEIGHTS[1:]},
-        {"sample_weight": abs(Y)},
         {"sample_weight": WEIGHTS * 0},
-        {"sample_weight": WEIGHTS * np.nan},
         {"multioutput": "mean"},
         {"multioutput": [1, 2]},
         {"force_finite": "yes"},
@@ -112,6 +110,60 @@ def test_the_same_errors(name, change):
 
 
 @each_score
+@pytest.mark.parametrize("weights", [abs(Y), WEIGHTS * np.nan], ids=["2-D", "NaN"])
+def test_weights_that_only_later_releases_refuse(name, weights):
+    def score(module):
+        return getattr(module, name)(Y, PRED, sample_weight=weights)
+
+    try:
+        expected = score(theirs)
+    except ValueError as error:
+        expected = re.escape(str(error))
+    if isinstance(expected, float) and np.isfinite(weights).all():
+        np.testing.assert_allclose(score(ours), expected, 1e-12)
+    else:
+        with pytest.raises(
+            ValueError, match=expected if type(expected) is str else "sample_weight"
+        ):
+            score(ours)
+
+
+@each_score
+def test_a_negative_weight_is_refused_under_its_own_name(name):
+    with pytest.raises(ValueError, match="sample_weight"):
+        getattr(ours, name)(Y, PRED, sample_weight=np.r_[-0.1, WEIGHTS[1:]])
+
+
+@each_score
+def test_labels_pair_by_position_unless_they_are_the_same_in_another_order(name):
+    pd = pytest.importorskip("pandas")
+    y = pd.DataFrame(Y, range(100, 112), list("abc"))
+    pred, weights = (
+        pd.DataFrame(PRED, range(105, 117), list("bcd")),
+        pd.Series(WEIGHTS, y.index * 2),
+    )
+    found = [getattr(m, name)(y, pred, sample_weight=weights) for m in (ours, theirs)]
+    np.testing.assert_allclose(*found, 1e-12)
+    for change in (
+        {"y_pred": y[::-1]},
+        {"y_pred": y[list("cab")]},
+        {"sample_weight": pd.Series(WEIGHTS, y.index[::-1])},
+    ):
+        with pytest.raises(ValueError, match=f"{next(iter(change))}.*order"):
+            getattr(ours, name)(**{"y_true": y, "y_pred": PRED} | change)
+
+
+@each_score
+def test_other_containers_pair_by_position(name):
+    xr, pl = pytest.importorskip("xarray"), pytest.importorskip("polars")
+    for y, pred in [
+        (xr.DataArray(Y[:, 0], {"t": range(12)}), xr.DataArray(PRED[:, 0], {"t": range(3, 15)})),
+        (pl.DataFrame(Y, list("abc")), pl.DataFrame(PRED, list("bcd"))),
+    ]:
+        np.testing.assert_allclose(*(getattr(m, name)(y, pred) for m in (ours, theirs)), 1e-12)
+
+
+@each_score
 @pytest.mark.parametrize("shape", [(9000, 3), (70_000, 3), (3, 70_000)], ids=str)
 def test_large_inputs(name, shape):
     y, pred = np.random.default_rng(0).standard_normal((2, *shape))
@@ -119,11 +171,22 @@ def test_large_inputs(name, shape):
     np.testing.assert_allclose(*found, 1e-9, 1e-12)
 
 
-def test_one_sample_warns():
+@each_score
+@pytest.mark.parametrize("y", [[1], [[1]], np.array(["1"], object)], ids=str)
+@pytest.mark.parametrize("multioutput", ["raw_values", "uniform_average"])
+def test_one_sample_warns(name, y, multioutput):
     from sklearn.exceptions import UndefinedMetricWarning
 
-    with pytest.warns(UndefinedMetricWarning):
-        assert np.isnan(ours.r2_score([1], [2]))
+    with pytest.warns(UndefinedMetricWarning, match="two samples"):
+        assert np.isnan(getattr(ours, name)(y, [2], multioutput=multioutput))
+
+
+@each_score
+def test_one_sample_with_a_weight_is_perfect_only_if_it_is_right(name):
+    arguments = ([[1, 1], [5, 7]], [[1, 2], [0, 0]])
+    options = {"sample_weight": [1, 0], "multioutput": "raw_values"}
+    expected = theirs.r2_score(*arguments, **options).tolist()
+    assert getattr(ours, name)(*arguments, **options).tolist() == expected == [1, 0]
 
 
 @each_score

@@ -1,16 +1,21 @@
 """scikit-learn's regression scores, with its arguments, return types and errors."""
 
 import functools
+import math
+import re
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import array_api_compat
 import numpy as np
 import sklearn.metrics
+from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.metrics import explained_variance_score as _their_explained_variance
 from sklearn.metrics import r2_score as _their_r2
 
 from ._core import reports
+from ._inputs import containers, pairing
 from ._inputs.arguments import prepare
 from ._libraries import NUMPY, library_of
 from ._routes.summarize import summarize
@@ -19,6 +24,7 @@ from ._types import Array
 __all__ = ["explained_variance_score", "r2_score"]
 
 _AVERAGES = ("raw_values", "uniform_average", "variance_weighted")
+_NUMBER = re.compile(r"u?int(8|16|32|64)|float(16|32|64)")
 
 
 def r2_score(
@@ -29,7 +35,29 @@ def r2_score(
     multioutput: Any = "uniform_average",
     force_finite: bool = True,
 ) -> Any:
-    """As `sklearn.metrics.r2_score`."""
+    """`1 - rss / tss`, as `sklearn.metrics.r2_score`.
+
+    Args:
+        y_true: The target, of shape `(n,)` or `(n, outputs)`.
+        y_pred: The predictions, paired with the target by position.
+        sample_weight: Not negative, of shape `(n,)`.
+        multioutput: "raw_values" for each output's score; else how to average them:
+            "uniform_average", "variance_weighted", or a weight for each.
+        force_finite: Score a constant target 1 or 0, in place of NaN or -inf.
+
+    Returns:
+        A float, or an array for "raw_values". For a single sample, NaN, with a warning.
+
+    Raises:
+        ValueError: Where scikit-learn does, for a negative weight, and for arguments that have the
+            same labels in another order.
+        TypeError: Where scikit-learn does.
+
+    Examples:
+        >>> import sumsq.sklearn
+        >>> print(sumsq.sklearn.r2_score([1, 2, 3, 4], [1, 2, 3, 5]))
+        0.8
+    """
     return _score(_their_r2, y_true, y_pred, sample_weight, multioutput, force_finite)
 
 
@@ -41,7 +69,31 @@ def explained_variance_score(
     multioutput: Any = "uniform_average",
     force_finite: bool = True,
 ) -> Any:
-    """As `sklearn.metrics.explained_variance_score`."""
+    """`1 - var(y_true - y_pred) / var(y_true)`, as `sklearn.metrics.explained_variance_score`.
+
+    Unlike that, it does not call the wrong prediction of a single sample perfect.
+
+    Args:
+        y_true: The target, of shape `(n,)` or `(n, outputs)`.
+        y_pred: The predictions, paired with the target by position.
+        sample_weight: Not negative, of shape `(n,)`.
+        multioutput: "raw_values" for each output's score; else how to average them:
+            "uniform_average", "variance_weighted", or a weight for each.
+        force_finite: Score a constant target 1 or 0, in place of NaN or -inf.
+
+    Returns:
+        A float, or an array for "raw_values". For a single, wrong sample, NaN, with a warning.
+
+    Raises:
+        ValueError: Where scikit-learn does, for a negative weight, and for arguments that have the
+            same labels in another order.
+        TypeError: Where scikit-learn does.
+
+    Examples:
+        >>> import sumsq.sklearn
+        >>> print(sumsq.sklearn.explained_variance_score([1, 2, 3, 4], [1, 2, 3, 5]))
+        0.85
+    """
     return _score(
         _their_explained_variance, y_true, y_pred, sample_weight, multioutput, force_finite
     )
@@ -56,29 +108,26 @@ def _score(
     force_finite: bool,
 ) -> Any:
     """Whatever is in doubt goes to scikit-learn first, so that any error is its own."""
+    given = {"y_true": y_true, "y_pred": y_pred, "sample_weight": weights}
+    pairing.check_order_only(given)
     options = {"multioutput": multioutput, "force_finite": force_finite}
-    ask = functools.partial(theirs, y_true, y_pred, sample_weight=weights, **options)
-    report, part, whole = (
-        (reports.FVU_SQUARES, "residual", "total")
-        if theirs is _their_r2
-        else (reports.DECOMPOSITION, "var_e", "var_y")
-    )
-    # As in scikit-learn, the others follow y_pred.
-    target, own = (
-        x if library_of(x) in (NUMPY, library_of(y_pred)) else library_of(x).to_host(x)
-        for x in (y_true, weights)
-    )
+    ask = functools.partial(_ask, theirs, **given, **options)
+    report = reports.FVU_SQUARES if theirs is _their_r2 else reports.DECOMPOSITION
     try:
-        call = prepare({"y_true": target, "y_pred": y_pred}, "auto", own, None, "propagate")
+        target, pred, own = (_plain(name, x, beside=y_pred) for name, x in given.items())
+        call = prepare({"y_true": target, "y_pred": pred}, "auto", own, None, "propagate")
         squares = call.library.all_to_host(summarize(call, report)) or {}
     except TypeError:  # text or times, of which scikit-learn takes some for numbers
         return ask()
-    except ValueError:
+    except ValueError as error:
         ask()
-        raise
+        raise ValueError(re.sub(r"\bweights\b", "sample_weight", str(error))) from None
     if call.operands["y_true"].shape[0] < 2:
         return ask()
-    unexplained, variance = np.atleast_1d(squares[part], squares[whole])
+    unexplained = squares["residual"]
+    if theirs is not _their_r2:  # weights may leave one sample, whose error has no variance
+        unexplained = np.where(squares["count"] == 1, unexplained, squares["var_e"])
+    unexplained, variance = np.atleast_1d(unexplained, squares["total"])
     is_usual = np.isfinite(unexplained + variance).all() and variance.size > 0
     if weights is not None:  # a weight of 0 would hide a NaN
         own = call.operands["weights"]
@@ -102,7 +151,7 @@ def _score(
         if not isinstance(multioutput, str):
             shares = multioutput
         elif multioutput == "raw_values":
-            return _as_theirs(scores, y_pred, y_true, weights)
+            return _as_theirs(theirs, scores, y_true, y_pred, weights)
         else:
             shares = variance if multioutput == "variance_weighted" and variance.any() else None
         return float(
@@ -110,10 +159,43 @@ def _score(
         )
 
 
-def _as_theirs(scores: Array, y_pred: Any, *others: Any) -> Array:
-    """In the widest float among the arguments; in their library only if scikit-learn dispatches."""
-    names = {str(getattr(x, "dtype", "")).lower().removeprefix("torch.") for x in (y_pred, *others)}
-    dtype = max(names & {"float16", "float32", "float64"}, default="float64")
+def _ask(theirs: Callable[..., Any], y_true: Any, y_pred: Any, **others: Any) -> Any:
+    """Their score, unless it calls a lone wrong prediction perfect."""
+    score = theirs(y_true, y_pred, **others)
+    is_lone = theirs is not _their_r2 and np.shape(y_true)[0] == 1
+    if not is_lone or sklearn.metrics.mean_absolute_error(y_true, y_pred) == 0:
+        return score
+    message = "Explained variance is not well-defined with less than two samples."
+    warnings.warn(message, UndefinedMetricWarning, stacklevel=4)
+    return math.nan
+
+
+def _plain(name: str, x: Any, beside: Any) -> Any:
+    """Without labels, and on the host unless it is with `beside`: scikit-learn follows y_pred."""
+    x = containers.without_labels(name, x) if containers.has_labels(x) else x
+    library = library_of(x)
+    return x if library in (NUMPY, library_of(containers.unwrapped(beside))) else library.to_host(x)
+
+
+@functools.cache
+def _their_dtype(theirs: Callable[..., Any], *names: str | None) -> Any:
+    """The dtype of the scores for arguments of these dtypes, which differs between releases."""
+    y_true, y_pred, weights = (
+        None if name is None else np.array([1, 2], name) if _NUMBER.fullmatch(name) else [1, 2]
+        for name in names
+    )
+    return theirs(y_true, y_pred, sample_weight=weights, multioutput="raw_values").dtype
+
+
+def _as_theirs(
+    theirs: Callable[..., Any], scores: Array, y_true: Any, y_pred: Any, weights: Any
+) -> Array:
+    """In scikit-learn's dtype; in the library of the arguments only if scikit-learn dispatches."""
+    names = [
+        None if x is None else str(getattr(x, "dtype", "")).lower().rpartition(".")[2]
+        for x in (y_true, y_pred, weights)
+    ]
+    dtype = _their_dtype(theirs, *names)
     if not (
         sklearn.get_config()["array_api_dispatch"] and array_api_compat.is_array_api_obj(y_pred)
     ):
