@@ -12,7 +12,7 @@ import sumsq.plot
 
 def limit_cases() -> plt.Figure:
     y = np.random.default_rng(0).normal(10, 2, 60)
-    figure, axes = plt.subplots(1, 2, figsize=(7.2, 3.6), layout="constrained")
+    figure, axes = plt.subplots(1, 2, figsize=(7.2, 3.9), layout="constrained")
     for ax, pred in zip(axes, (np.full(60, y.mean()), y), strict=True):
         sumsq.plot.fit(y, pred, ax=ax)
     return figure

@@ -117,6 +117,20 @@ def test_outputs_that_share_a_score_share_a_scale(plot):
         assert_close(share, exact.decompose(y[:, k], pred[:, k], pooled=True)["fvu"], 1e-12)
 
 
+def test_dimensions_are_named_as_in_decompose(plot):
+    xr = pytest.importorskip("xarray")
+    y, pred = (xr.DataArray(x.reshape(5, 10, 3), dims=("lat", "time", "lon")) for x in (Y, PRED))
+    area = xr.DataArray(np.arange(5.0), dims="lat")
+    expected = exact.decompose(
+        y.values, pred.values, axis=1, weights=area.values[:, None, None], pooled=True
+    )
+    for dims in (y.dims, y.dims[::-1]):
+        pair = y.transpose(*dims), pred.transpose(*dims)
+        ax = plot.fit(*pair, axis="time", weights=area, pooled=True)
+        assert ax.get_title() == title_of(expected) + ", pooled"
+        assert len(points(ax)[0]) == 120
+
+
 def test_a_constant_output_is_counted_in_the_title(plot):
     title = plot.fit(np.c_[Y[:, :2], np.full(50, 0.1)], PRED).get_title()
     assert title.endswith("undefined scores: 1\n50 of 150 pairs cannot be drawn")

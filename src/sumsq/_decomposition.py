@@ -53,12 +53,12 @@ class Decomposition(NamedTuple):
     @property
     def n(self) -> Array:
         """The number of samples that count, as a float."""
-        return self.squares["count"] * 1  # a copy, in any library
+        return elementwise(_copy, self.squares["count"])
 
     @property
     def weight(self) -> Array:
         """The total weight of the samples that count."""
-        return self.squares["weight"] * 1
+        return elementwise(_copy, self.squares["weight"])
 
     @property
     def tss(self) -> Array:
@@ -196,6 +196,10 @@ class Decomposition(NamedTuple):
         corner = "group" if "groups" in labels else "output"
         table = _table.grid(corner, values, _table.labels_along(labels, ndim))
         return [table._replace(notes=[f"{name}: {_MEANINGS[name]}" for name in ("ess", "cross")])]
+
+
+def _copy(library: Library, x: Array) -> Array:
+    return x * 1  # a new array in every library, with the gradient
 
 
 def _mean(library: Library, mean: Array, weight: Array) -> Array:

@@ -108,11 +108,12 @@ def fit(
 
 def _title(d: Decomposition, points: Points) -> str:
     scores = np.ravel(d.fvu)
-    finite = scores[np.isfinite(scores)]
+    finite, pooled = scores[np.isfinite(scores)], ", pooled" * bool(d.is_pooled)
     if len(scores) == 1 or not len(finite):
-        lines = [_score(scores[0]) + ", pooled" * bool(d.is_pooled)]
+        lines = [_score(scores[0]) + pooled]
     else:
-        lines = [f"{len(finite):,} scores: R² from {_r2(finite.max())} to {_r2(finite.min())}"]
+        extent = f"R² from {_r2(finite.max())} to {_r2(finite.min())}"
+        lines = [f"{len(scores):,} scores{pooled}: {extent}"]
         if len(finite) > 2:
             lines.append(f"median {_r2(float(np.median(finite)))}")
         if len(finite) < len(scores):
@@ -203,7 +204,7 @@ def parts(decomposition: Decomposition, *, ax: Any = None) -> Any:
     r2, bias, scale, noise, ess = (
         np.ravel(x)[chosen[rows]] for x in (d.r2, d.fvu_bias, d.fvu_scale, d.fvu_noise, d.r2_ess)
     )
-    bars = [  # the middle and height of a lane, then a bar's start and width
+    bars: list[tuple[Any, ...]] = [  # the middle and height of a lane, a bar's start and width
         # The parts of an FVU above 1 cover the place of a negative R², so that goes above them.
         (np.where(r2 < 0, -0.34, -0.08), np.where(r2 < 0, 0.16, 0.36), 0, r2),
         (-0.08, 0.36, r2, bias),
