@@ -38,7 +38,7 @@ plugins:
         python:
           paths: [src]
           options:
-            filters: ["!^_", "!^(squares|names|solution|packed|grouping|moments|has_.*|is_.*)$"]
+            filters: ["!^_", "!^(squares|names|solution|packed|grouping|moments|columns|plot_.*|has_.*|is_.*)$"]
             heading_level: 3
             members_order: source
             show_bases: false

@@ -99,6 +99,7 @@ def test_two_pytorch_processes(tmp_path):
 def test_a_metric_in_two_processes(tmp_path):
     """With unequal shards, synchronised at each step; then with one rank empty, and with both."""
     pytest.importorskip("torchmetrics")
+    pytest.importorskip("pandas")
     body = """
         from sumsq.torchmetrics import FVU
         metric = FVU(dist_sync_on_step=True)
@@ -109,6 +110,13 @@ def test_a_metric_in_two_processes(tmp_path):
         scores.append(metric.compute())
         print(json.dumps([score.tolist() for score in scores]))
         assert FVU().compute().isnan()
+
+        import pandas, pytest
+        frame = pandas.DataFrame(y.numpy(), columns=list("abc" if rank else "bac"))
+        metric.reset()
+        metric.update(frame, frame)
+        with pytest.raises(ValueError, match="columns"):
+            metric.compute()
     """
     found = json.loads(on_two_ranks(tmp_path, body))
     exact.assert_close(found, [exact.decompose(Y, PRED)["fvu"]] * 3, 1e-12)

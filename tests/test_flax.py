@@ -1,5 +1,8 @@
 """JAX training loops: one compilation, donation, checkpoints, and the Flax metrics."""
 
+import json
+from pathlib import Path
+
 import exact
 import numpy as np
 import problems
@@ -120,3 +123,87 @@ def test_numpy_batches_far_from_zero(xp, nnx):
     for a, b in zip(y, pred, strict=True):
         metric.update(y_true=a, y_pred=b)
     assert_close(metric.compute(), exact.decompose(y, pred, axis=None)["fvu"], 1e-5)
+
+
+def test_where_is_another_name_for_mask(xp, nnx):
+    from sumsq.flax import FVU
+
+    metrics = nnx.MultiMetric(fvu=FVU(), loss=nnx.metrics.Average("loss"))
+    for y, pred, mask in padded_batches():
+        metrics.update(y_true=y, y_pred=pred, where=mask, loss=1.0, groups=None)
+    assert_close(metrics.compute()["fvu"], exact.decompose(Y, PRED)["fvu"], 1e-5)
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {"mask": np.ones(40, bool), "where": np.ones(40, bool)},
+        {"sample_weight": np.ones(40)},
+        {"groups": np.zeros(40, int)},
+        {"nan_policy": "omit"},
+        {"baseline": 0},
+        {"pooled": True},
+        {"axis": 1},
+    ],
+    ids="-".join,
+)
+def test_no_keyword_that_changes_a_score_is_dropped(xp, nnx, keywords):
+    from sumsq.flax import FVU
+
+    metrics = nnx.MultiMetric(fvu=FVU())
+    metrics.update(y_true=Y, y_pred=PRED)
+    with pytest.raises(TypeError, match=next(iter(keywords))):
+        metrics.update(y_true=Y, y_pred=Y, **keywords)
+    assert_close(metrics.compute()["fvu"], exact.decompose(Y, PRED)["fvu"], 1e-5)
+
+
+def test_frames_keep_their_columns_in_one_order(xp, nnx):
+    from sumsq.flax import FVU
+
+    pd = pytest.importorskip("pandas")
+    y, pred = (pd.DataFrame(x, columns=list("abc")) for x in (Y, PRED))
+    swapped = {"y_true": y[list("bac")], "y_pred": pred[list("bac")]}
+    metric = FVU()
+    metric.update(y_true=y[:20], y_pred=pred[:20])
+    nnx.jit(FVU.update)(metric, y_true=Y[20:], y_pred=PRED[20:])
+    with pytest.raises(ValueError, match="columns"):
+        metric.update(**swapped)
+    assert_close(metric.compute(), exact.decompose(Y, PRED)["fvu"], 1e-5)
+    metric.reset()
+    metric.update(**swapped)
+    metric = FVU(baseline=y.mean())
+    metric.update(**swapped)
+    with pytest.raises(ValueError, match="baseline"):
+        metric.compute()
+
+
+def test_a_float64_baseline_keeps_its_digits(xp, nnx):
+    from sumsq.flax import FVU
+
+    y, baseline = 1.7e9 + np.arange(0.0, 60, 6), 1.7e9 + 50
+    metric = FVU(baseline=baseline)
+    metric.update(y_true=y, y_pred=y + 20)
+    expected = exact.decompose(y, y + 20, baseline=baseline)["fvu"]
+    assert_close(nnx.jit(FVU.compute)(metric), expected, 1e-5)
+
+
+def test_a_checkpoint_of_release_0_3_goes_on(xp, nnx, tmp_path):
+    """It holds the baseline too, which replaces the one that the metric was built with."""
+    from sumsq.flax import FVU
+
+    orbax = pytest.importorskip("orbax.checkpoint")
+    stored = json.loads(Path(__file__).with_name("metrics_0_3.json").read_text())
+    metric, arrays = FVU(baseline=np.zeros(2)), stored["flax"]
+    state = nnx.state(metric)
+    with orbax.StandardCheckpointer() as checkpointer:
+        checkpointer.save(
+            tmp_path / "old", {k: xp.asarray(np.float32(x)) for k, x in arrays.items()}
+        )
+        checkpointer.wait_until_finished()
+        loaded = checkpointer.restore(tmp_path / "old", nnx.to_pure_dict(state))
+    nnx.replace_by_pure_dict(state, loaded)
+    nnx.update(metric, state)
+    metric.update(y_true=Y[:, :2], y_pred=PRED[:, :2])
+    y, pred = (np.r_[stored[name], x[:, :2]] for name, x in (("y_true", Y), ("y_pred", PRED)))
+    expected = exact.decompose(y, pred, baseline=np.array(arrays["baseline"]))["fvu"]
+    assert_close(metric.compute(), expected, 1e-5)
