@@ -57,8 +57,9 @@ def test_hard_inputs(xp, data):
         data.draw(st.sampled_from(problems.WEIGHTS[1:])),
         data.draw(st.sampled_from([1.0, 0.8, 0.1])),
     )
-    fvu = exact.decompose(y, pred, **options)["fvu"]
-    assume(not (np.isfinite(fvu) & (fvu > 1e37)).any())
+    expected = exact.decompose(y, pred, **options)
+    sizes = np.append(expected["fvu"], expected["rss"])
+    assume(not any(0 < x < 1e-30 or 1e37 < x < np.inf for x in sizes))  # float32 must hold them
     check(xp, {"where": options.pop("where")}, y_true=y, y_pred=pred, **options)
 
 
