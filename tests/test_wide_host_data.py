@@ -193,13 +193,15 @@ def test_a_weight_beyond_float32_is_not_lost_in_silence(xp):
     assert_close(xp.to_numpy(found), [*expected, np.nan], xp.tolerance)
 
 
-@traced_too
+@every_way
 def test_anova(xp):
     y = TIMES + 1e-2 * GROUPS
     found = beside(xp, sumsq.anova, {"groups": GROUPS}, y, num_groups=3)
     rss = sum(exact.decompose(y, y, where=g == GROUPS)["tss"] for g in range(3))
     assert_close(xp.to_numpy(found.rss), rss, xp.tolerance)
     assert_close(xp.to_numpy(found.tss), exact.decompose(y, y)["tss"], xp.tolerance)
+    light = beside(xp, sumsq.anova, {"groups": GROUPS}, y, num_groups=3, weights=np.full(40, 1e-50))
+    assert_close(xp.to_numpy(light.r2), 1 - rss / exact.decompose(y, y)["tss"], xp.tolerance)
 
 
 @only("strict32", "jax32", "jax32-host")

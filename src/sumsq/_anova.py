@@ -7,6 +7,7 @@ import numpy as np
 
 from . import _table
 from ._core import reports, streaming
+from ._core.centring import Averages
 from ._core.statistics import adjusted, ratio, sum_of
 from ._engines.standard import sum_arrays
 from ._inputs import pairing
@@ -146,9 +147,16 @@ def anova(
         raise ValueError(
             f"y has shape {tuple(call.operands['y_true'].shape)}: give it the shape (n,) or (n, m)"
         )
-    packed = summarize(call, reports.TARGET_MOMENTS)["packed"]
-    squares = call.library.by_outputs(_between_and_within, packed.ndim - 2, (0,), packed)
+    if call.library.is_double:
+        packed = summarize(call, reports.TARGET_MOMENTS)["packed"]
+        squares = call.library.by_outputs(_between_and_within, packed.ndim - 2, (0,), packed)
+    else:  # in one step, since a float32 state would round the means and weights of host data
+        squares = summarize(call, reports.TARGET_MOMENTS._replace(derive=_from_averages))
     return Anova(squares, labels_of(call._replace(labels=None), y))
+
+
+def _from_averages(library: Library, averages: Averages, baseline: None) -> Arrays:
+    return _between_and_within(library, streaming.pack(library, averages, baseline)["packed"])
 
 
 def _between_and_within(library: Library, packed: Array) -> Arrays:
