@@ -12,6 +12,12 @@ from availability import MODULES, why_unavailable
 PROJECT = nox.project.load_toml("pyproject.toml")["project"]
 
 
+def at_lowest(*extras: str) -> list[str]:
+    """The required packages and those of some extras, pinned to their lower bounds."""
+    groups = [PROJECT["dependencies"], *[PROJECT["optional-dependencies"][x] for x in extras]]
+    return [x.replace(">=", "==") for group in groups for x in group if ">=" in x]
+
+
 def add_backend(name: str) -> None:
     @nox.session(name=name, venv_backend="none")
     def backend(session: nox.Session) -> None:
@@ -41,9 +47,28 @@ def types(session: nox.Session) -> None:
 @nox.session
 def minimal(session: nox.Session) -> None:
     """Test a fresh environment with only the required packages, at their lowest versions."""
-    lowest = [requirement.replace(">=", "==") for requirement in PROJECT["dependencies"]]
-    session.install(".", *lowest, "pytest", "hypothesis")
+    session.install(".", *at_lowest(), "pytest", "hypothesis")
     session.run("pytest", "--backend=numpy", *session.posargs)
+
+
+@nox.session
+def lowest(session: nox.Session) -> None:
+    """Test each back end and adapter in a fresh environment, with the extras at their lowest."""
+    session.install("uv")  # which unpacks PyTorch's gigabytes in a fraction of pip's time
+    extras = ("dask", "fast", "jax", "plot", "sklearn", "stats", "torch", "torchmetrics")
+    tools = ("array-api-strict", "hypothesis", "pandas", "pytest", "pytest-xdist")
+    session.run_install("uv", "pip", "install", "--quiet", ".", *at_lowest(*extras), *tools)
+    files = ("support", "dask_graphs", "jax", "pictures", "sklearn", "torch", "torchmetrics")
+    tests = [f"tests/test_{name}.py" for name in files]
+    # What needs a later PyTorch, and scikit-learn's own suite, which takes a minute.
+    left_out = "(torch and (compile or inductor or scripted)) or scikit_learn_s_own"
+    pytest = ("pytest", "-p", "old_libraries", "--numprocesses=2", *session.posargs)
+    session.env |= {"PYTHONPATH": "tests", "SUMSQ_TEST_EXAMPLES": "3"}
+    session.run(*pytest, *tests, "-k", f"not ({left_out})")
+    # Flax needs a later JAX than sumsq does.
+    flax = ("--resolution=lowest-direct", "jax>=0", *at_lowest("flax"))
+    session.run("uv", "pip", "install", "--quiet", *flax)
+    session.run(*pytest, "tests/test_flax.py")
 
 
 @nox.session(venv_backend="none")

@@ -19,7 +19,9 @@ from integers import assert_sums, integers
 
 import sumsq
 from sumsq._engines.cuda import kernel
+from sumsq._libraries import Library
 from sumsq._libraries.numpy import NumPy
+from sumsq._linear import factor
 
 on_host = only("cuda-on-host")
 on_gpu = only("cupy", "torch-cuda")
@@ -250,10 +252,16 @@ def test_the_pytorch_launcher_on_cpu_tensors(xp, monkeypatch):
         events.append("launch")
         return host_kernel(*arguments)
 
-    cuda = types.SimpleNamespace(Stream=types.SimpleNamespace(from_external=entered))
+    def from_external(stream):
+        return entered(stream.__cuda_stream__())
+
+    def current_stream(device):
+        return types.SimpleNamespace(cuda_stream=1234 + device.index)  # all it has before 2.10
+
+    cuda = types.SimpleNamespace(Stream=types.SimpleNamespace(from_external=from_external))
     monkeypatch.setattr(torch.cuda, "device", lambda device: entered(device.index))
     monkeypatch.setitem(sys.modules, "cupy.cuda", cuda)
-    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: f"stream of {device}")
+    monkeypatch.setattr(torch.cuda, "current_stream", current_stream)
     monkeypatch.setattr(TorchGpu, "kernel", kernel)
     monkeypatch.setattr(Torch, "host_views", lambda *_: None)
     monkeypatch.setattr(Torch, "gpu", lambda self, arrays: TorchGpu(torch.device("cpu", 0)))
@@ -262,9 +270,74 @@ def test_the_pytorch_launcher_on_cpu_tensors(xp, monkeypatch):
     tensors = torch.from_numpy(y).bfloat16(), torch.from_numpy(pred).half()
     found = sumsq.decompose(*(x[1:, 3:50:2] for x in tensors), where=torch.arange(8) > 0)
     assert_accurate(xp.attributes(found), exact.decompose(y[2:, 3:50:2], pred[2:, 3:50:2]), 1e-12)
-    assert events == [0, "stream of cpu:0", *["launch"] * 4, "exit", "exit"]
+    assert events == [0, (0, 1234), *["launch"] * 4, "exit", "exit"]
     for pooled in (False, True):
         assert_sums(xp, y, pred, 0, pooled=pooled)
+
+
+@only("torch")
+def test_cupy_takes_the_stream_of_any_pytorch(xp, monkeypatch):
+    """CuPy's own `from_external`, which needs no device until the stream is entered."""
+    import torch
+
+    from sumsq._libraries.torch import TorchGpu
+
+    cupy, taken = pytest.importorskip("cupy"), []
+    real = cupy.cuda.Stream.from_external
+
+    def from_external(stream):
+        taken.append(real(stream).ptr)
+        return contextlib.nullcontext()
+
+    monkeypatch.setattr(cupy.cuda, "Stream", types.SimpleNamespace(from_external=from_external))
+    monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
+    monkeypatch.setattr(
+        torch.cuda, "current_stream", lambda _: types.SimpleNamespace(cuda_stream=8)
+    )
+    with TorchGpu("cuda").on_callers_stream():
+        assert taken == [8]
+
+
+def test_cupy_s_bfloat16_is_a_coarse_float():
+    pytest.importorskip("cupy")
+    from sumsq._libraries.cupy import CuPy
+
+    library, x = CuPy.on(None), np.zeros(1, pytest.importorskip("ml_dtypes").bfloat16)
+    assert (library.is_real(x), library.is_integral(x), library.is_coarse(x)) == (True, False, True)
+    assert library.is_integral(x.astype(np.uint8))
+
+
+def test_cupy_fills_on_the_device_of_the_array(monkeypatch):
+    pytest.importorskip("cupy")
+    from sumsq._libraries.cupy import CuPy
+
+    x = mock.MagicMock()
+
+    def full_like(array, value):
+        return value, array.device.__enter__.call_count - array.device.__exit__.call_count
+
+    monkeypatch.setattr("array_api_compat.cupy.full_like", full_like)
+    assert CuPy.on(x.device).xp.full_like(x, 2.0) == (2.0, 1)
+
+
+@pytest.mark.parametrize("size", [2**22 - 1, 2**22, 2**24 + 1, 10**9])
+def test_no_qr_is_tall_enough_to_overflow_cusolver(size):
+    heights, column = [], np.broadcast_to(0.0, (size, 1))
+    library = Library(np, None, np.float64)  # whose sizes are those for a GPU
+
+    def record(library, block):
+        heights.append(len(block["x"]))
+        return factor.Factor(*np.zeros(5))
+
+    with mock.patch.multiple(
+        factor,
+        of_samples=record,
+        triangular=lambda _, x: x,
+        merge=lambda *_: factor.Factor(*[0] * 5),
+    ):
+        factor.by_blocks(library, {"x": column, "y": column})
+    assert sum(heights) == size
+    assert max(heights) < 2**22
 
 
 @on_gpu

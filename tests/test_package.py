@@ -6,12 +6,14 @@ import os
 import re
 import subprocess
 import sys
+import tomllib
 
 import pytest
 from processes import run_python
 from shared import ROOT
 
 import sumsq
+from sumsq import _versions
 
 
 def test_a_small_call_imports_no_optional_library():
@@ -43,6 +45,38 @@ def test_cupy_without_a_device_leaves_the_cpu_alone():
     """
     printed = run_python(script, CUDA_VISIBLE_DEVICES="").split()
     assert [float(x) for x in printed] == pytest.approx([0.8, 0.8], 1e-12)
+
+
+def test_the_versions_that_are_refused_are_those_below_the_declared_ones():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    for name, oldest in _versions.OLDEST.items():
+        assert project["optional-dependencies"][name][-1].endswith(f">={oldest}")
+
+
+@pytest.mark.parametrize(
+    ("name", "version", "array"),
+    [
+        pytest.param(*case, marks=pytest.mark.backend(case[0]))
+        for case in (
+            ("jax", "0.6.2", "jax.numpy"),
+            ("torch", "2.2.2+cu121", "torch"),
+            ("dask", "2024.7.1", "dask.array"),
+        )
+    ],
+)
+def test_an_old_library_says_which_version_is_needed(name, version, array):
+    script = f"""
+        import {array}, sumsq
+        {name}.__version__, y = {version!r}, {array}.arange(4.0)
+        assert sumsq.r2([1, 2], [1, 2]) == 1
+        for call in (sumsq.fvu, sumsq.moments, sumsq.ols, sumsq.interval):
+            try:
+                call(y, y)
+            except ImportError as error:
+                print(error)
+    """
+    message = f"needs {name} {_versions.OLDEST[name]} or later, and {version} is installed"
+    assert run_python(script).count(message) == 4
 
 
 @pytest.mark.parametrize("call", [sumsq.fvu, sumsq.ols, sumsq.anova])

@@ -8,6 +8,7 @@ import array_api_compat
 import numpy as np
 
 from .._types import Array
+from .._versions import require
 from .base import Library
 from .gpu import Gpu
 from .numpy import NUMPY
@@ -24,6 +25,7 @@ def library_of(x: Array) -> Library:
 
         return Torch.on(x.device)
     if (jax := sys.modules.get("jax")) and isinstance(x, jax.Array):
+        require("jax")
         from .jax import current
 
         return current()
@@ -34,6 +36,7 @@ def library_of(x: Array) -> Library:
 
         return CuPy.on(x.device)
     if (dask := sys.modules.get("dask.array")) and isinstance(x, dask.Array):
+        require("dask")
         from .dask import DASK
 
         return DASK

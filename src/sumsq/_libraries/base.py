@@ -15,6 +15,8 @@ from .gpu import Gpu
 
 Result = TypeVar("Result")
 
+_MOST_ROWS = 2**22  # in a block, since the workspace query of cuSOLVER's QR overflows on tall ones
+
 
 @dataclass(frozen=True)
 class Library:
@@ -265,9 +267,9 @@ class Library:
         arrays: Arrays,
         rows: int,
     ) -> Result:
-        """`function` of blocks of at least so many rows, and `merge` of its results, stacked."""
+        """`function` of blocks of one to two times so many rows, and `merge` of its results, stacked."""
         size = next(iter(arrays.values())).shape[0]
-        blocks, parts = max(1, size // rows), []
+        blocks, parts = max(1, size // min(rows, _MOST_ROWS // 2)), []
         for k in range(blocks):
             cut = slice(size * k // blocks, size * (k + 1) // blocks)
             parts.append(

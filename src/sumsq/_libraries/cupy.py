@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -18,7 +19,7 @@ raw_kernel = functools.cache(cupy.RawKernel)
 class CuPy(Library):
     @classmethod
     def on(cls, device: Any) -> "CuPy":
-        return cls(array_api_compat.cupy, device, cupy.float64)
+        return cls(_NAMESPACE, device, cupy.float64)
 
     def run(self, function: Callable[..., Result], *arrays: Any, **static: Any) -> Result:
         with self.device:  # CuPy computes on its current device, wherever the arrays are
@@ -37,10 +38,22 @@ class CuPy(Library):
     def is_real(self, x: Array) -> bool:
         return bool(x.dtype.kind != "c")
 
+    def is_integral(self, x: Array) -> bool:
+        return x.dtype.kind in "biu"  # isdtype rejects bfloat16
+
     def sum_by_index(self, x: Array, index: Array, size: int) -> Array:
         sums = cupy.zeros((size, *x.shape[1:]), x.dtype)
         cupy.add.at(sums, index, x)
         return sums
+
+
+def _full_like(x: Array, fill_value: float, **options: Any) -> Array:
+    with x.device:  # as the standard says; CuPy would take its current device
+        return array_api_compat.cupy.full_like(x, fill_value, **options)
+
+
+_NAMESPACE = types.ModuleType("cupy")
+vars(_NAMESPACE).update(vars(array_api_compat.cupy), full_like=_full_like)
 
 
 class _CuPyGpu:

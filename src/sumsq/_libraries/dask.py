@@ -92,7 +92,7 @@ def reshape(x: Array, shape: Shape) -> Array:
 # Query planning has neither function.
 _NAMESPACE = types.ModuleType("dask.array")
 vars(_NAMESPACE).update(
-    {name: x for name, x in vars(array_api_compat.dask.array).items() if name[0] != "_"},
+    vars(array_api_compat.dask.array),
     reshape=reshape,
     permute_dims=lambda x, axes: x.transpose(axes),
 )

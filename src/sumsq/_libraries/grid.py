@@ -38,10 +38,13 @@ class Grid(NamedTuple):
         arrays = [_joined(x, axes) for x in arrays]
         cuts = {axis: _finest_chunks(arrays, axis) for axis in axes}
         inputs = [_cut(x, cuts) for x in arrays] + [_cut(x, {}) for x in shared]
+        # Shared arrays have axes of their own: older Dask errs in fusing ones that it broadcasts.
+        starts = [0] * len(arrays) + [max(x.ndim for x in arrays)] * len(shared)
+        labels = [tuple(range(k, k + x.ndim)) for k, x in zip(starts, inputs, strict=True)]
         tasks = dask.array.blockwise(
             function,
-            tuple(range(max(x.ndim for x in inputs))),
-            *[item for x in inputs for item in (x, tuple(range(x.ndim)))],
+            tuple(sorted(set().union(*labels))),
+            *[item for pair in zip(inputs, labels, strict=True) for item in pair],
             align_arrays=False,
             adjust_chunks=cuts,
             token="sumsq",

@@ -14,9 +14,12 @@ from torch.autograd import forward_ad
 
 from .._core.terms import LABELS
 from .._types import Array, Arrays, Axes, Shape
+from .._versions import require
 from .base import Library, Result
 from .gpu import Gpu
 from .numpy import BFLOAT16, NUMPY
+
+require("torch")  # here, since torch.compile would trace a call in `library_of`
 
 OWN_GRADIENT_FROM = 2**16  # elements
 
@@ -152,6 +155,16 @@ _CPU = Torch(array_api_compat.torch, torch.device("cpu"), torch.float64)
 
 
 @dataclass
+class _Stream:
+    """The CUDA stream protocol, which PyTorch's own streams have only from 2.10."""
+
+    address: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.address
+
+
+@dataclass
 class TorchGpu:
     """PyTorch owns all the memory and the stream. CuPy only compiles and launches."""
 
@@ -174,7 +187,7 @@ class TorchGpu:
         from cupy.cuda import Stream
 
         # CuPy follows the thread's current device; its own guard would start a context on GPU 0.
-        stream = Stream.from_external(torch.cuda.current_stream(self.device))
+        stream = Stream.from_external(_Stream(torch.cuda.current_stream(self.device).cuda_stream))
         with torch.cuda.device(self.device), stream:
             yield
 
