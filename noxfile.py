@@ -57,18 +57,20 @@ def lowest(session: nox.Session) -> None:
     session.install("uv")  # which unpacks PyTorch's gigabytes in a fraction of pip's time
     extras = ("dask", "fast", "jax", "plot", "sklearn", "stats", "torch", "torchmetrics")
     tools = ("array-api-strict", "hypothesis", "pandas", "pytest", "pytest-xdist")
-    session.run_install("uv", "pip", "install", "--quiet", ".", *at_lowest(*extras), *tools)
-    files = ("support", "dask_graphs", "jax", "pictures", "sklearn", "torch", "torchmetrics")
-    tests = [f"tests/test_{name}.py" for name in files]
+    install = ("uv", "pip", "install", "--quiet")
+    session.run(*install, "--editable=.", *at_lowest(*extras), *tools)
+    libraries = ("support", "dask_graphs", "gradients", "jax", "torch")
+    adapters = ("all_reduce", "pictures", "sklearn", "torchmetrics")
+    tests = [f"tests/test_{name}.py" for name in libraries + adapters]
     # What needs a later PyTorch, and scikit-learn's own suite, which takes a minute.
-    left_out = "(torch and (compile or inductor or scripted)) or scikit_learn_s_own"
+    left_out = "(torch and (compile or inductor)) or scikit_learn_s_own"
     pytest = ("pytest", "-p", "old_libraries", "--numprocesses=2", *session.posargs)
-    session.env |= {"PYTHONPATH": "tests", "SUMSQ_TEST_EXAMPLES": "3"}
+    session.env.update(PYTHONPATH="tests", SUMSQ_TEST_EXAMPLES="3")
     session.run(*pytest, *tests, "-k", f"not ({left_out})")
     # Flax needs a later JAX than sumsq does.
-    flax = ("--resolution=lowest-direct", "jax>=0", *at_lowest("flax"))
-    session.run("uv", "pip", "install", "--quiet", *flax)
-    session.run(*pytest, "tests/test_flax.py")
+    session.run(*install, "--resolution=lowest-direct", "jax>=0", *at_lowest("flax"))
+    # That test expects Flax's own Average to take a mask, as it does from 0.12.6.
+    session.run(*pytest, "tests/test_flax.py", "-k", "not in_a_multi_metric")
 
 
 @nox.session(venv_backend="none")

@@ -10,5 +10,6 @@ def pytest_configure(config):
     for warning in (
         "::pyparsing.PyparsingDeprecationWarning",  # on importing matplotlib
         ":torch.distributed is unavailable or uninitialized",  # a checkpoint in one process
+        ":TypedStorage is deprecated",  # which PyTorch's checkpoints use
     ):
         config.addinivalue_line("filterwarnings", "ignore" + warning)

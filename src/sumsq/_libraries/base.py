@@ -267,7 +267,7 @@ class Library:
         arrays: Arrays,
         rows: int,
     ) -> Result:
-        """`function` of blocks of one to two times so many rows, and `merge` of its results, stacked."""
+        """`function` of blocks of about so many rows, and `merge` of its results, stacked."""
         size = next(iter(arrays.values())).shape[0]
         blocks, parts = max(1, size // min(rows, _MOST_ROWS // 2)), []
         for k in range(blocks):
