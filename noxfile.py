@@ -6,7 +6,7 @@ from pathlib import Path
 
 import nox
 
-sys.path.insert(0, str(Path(__file__).parent / "tests"))
+sys.path.insert(0, str(Path(__file__).parent / "tests" / "support"))
 from availability import MODULES, why_unavailable
 
 PROJECT = nox.project.load_toml("pyproject.toml")["project"]
@@ -24,7 +24,7 @@ def add_backend(name: str) -> None:
         """Test one back end in the current environment."""
         if reason := why_unavailable(name):
             session.skip(reason)
-        session.run(sys.executable, "-m", "pytest", f"--backend={name}", *session.posargs)
+        session.run(sys.executable, "-m", "pytest", "--slow", f"--backend={name}", *session.posargs)
 
 
 for name in MODULES:
@@ -61,16 +61,16 @@ def lowest(session: nox.Session) -> None:
     session.run(*install, "--editable=.", *at_lowest(*extras), *tools)
     libraries = ("support", "dask_graphs", "gradients", "jax", "torch")
     adapters = ("all_reduce", "pictures", "sklearn", "torchmetrics")
-    tests = [f"tests/test_{name}.py" for name in libraries + adapters]
+    tests = [x for name in libraries + adapters for x in Path("tests").rglob(f"test_{name}.py")]
     # What needs a later PyTorch, and scikit-learn's own suite, which takes a minute.
     left_out = "(torch and (compile or inductor)) or scikit_learn_s_own"
-    pytest = ("pytest", "-p", "old_libraries", "--numprocesses=2", *session.posargs)
-    session.env.update(PYTHONPATH="tests", SUMSQ_TEST_EXAMPLES="3")
+    pytest = ("pytest", "--slow", "-p", "old_libraries", "--numprocesses=2", *session.posargs)
+    session.env.update(PYTHONPATH="tests/support", SUMSQ_TEST_EXAMPLES="3")
     session.run(*pytest, *tests, "-k", f"not ({left_out})")
     # Flax needs a later JAX than sumsq does.
     session.run(*install, "--resolution=lowest-direct", "jax>=0", *at_lowest("flax"))
     # That test expects Flax's own Average to take a mask, as it does from 0.12.6.
-    session.run(*pytest, "tests/test_flax.py", "-k", "not in_a_multi_metric")
+    session.run(*pytest, "tests/adapters/test_flax.py", "-k", "not in_a_multi_metric")
 
 
 @nox.session(venv_backend="none")

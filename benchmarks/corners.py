@@ -24,12 +24,12 @@ import pandas as pd
 import torch
 from common import Row, print_chosen, print_table, seconds
 from corner_peers import GROUPS, first_column
+from sumsq._engines.fused import stages
 
 import sumsq
 import sumsq.plot
 import sumsq.sklearn
 import sumsq.torchmetrics
-from sumsq._engines.fused import stages
 
 FORMS = {  # columns (or minus the rows), the dtypes of target and prediction, and the layout
     "int16 and float32 vectors": (0, "int16", "float32", "C"),

@@ -19,7 +19,7 @@ from sklearn.linear_model import LinearRegression
 
 import sumsq
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests" / "support"))
 import nist
 import simulation
 

@@ -3,7 +3,7 @@ import os
 import hypothesis
 import pytest
 from availability import MODULES, why_unavailable
-from backends import BACKENDS, parameters
+from backends import BACKENDS, SLOW, parameters
 
 hypothesis.settings.register_profile(
     "sumsq",
@@ -19,9 +19,11 @@ hypothesis.settings.load_profile("sumsq")
 def pytest_addoption(parser):
     parser.addoption("--backend", action="append", choices=list(MODULES), help="run only its tests")
     parser.addoption("--require", default="", help="back ends that must not skip, as in jax,torch")
+    parser.addoption("--slow", action="store_true", help="run the slow tests as well")
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: run only with --slow")
     config.addinivalue_line("markers", "backend(name): the back end that a test needs")
     for backend in filter(None, config.getoption("--require").split(",")):
         if reason := why_unavailable(backend):
@@ -34,6 +36,9 @@ def backend_of(item):
 
 
 def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--slow"):
+        config.hook.pytest_deselected(items=[x for x in items if x.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
     if chosen := config.getoption("--backend"):
         items[:] = [item for item in items if backend_of(item) in chosen]
 
@@ -43,7 +48,7 @@ def pytest_runtest_setup(item):
         pytest.skip(reason)
 
 
-@pytest.fixture(params=parameters(BACKENDS))
+@pytest.fixture(params=parameters(BACKENDS, SLOW))
 def xp(request):
     with request.param.context():
         yield request.param

@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # three libraries share the device
+sys.path.insert(0, os.path.join(os.path.dirname(__file__), "support"))
 
 from availability import why_unavailable
 from shared import DATA, ROOT
@@ -22,8 +23,8 @@ def obstacles():
 
         if jax.default_backend() != "gpu":
             yield "jax: there is no CUDA device"
-    if not all((DATA / folder).is_dir() for folder in ("cases", "nist")):
-        yield f"{DATA} lacks cases/ or nist/: set SUMSQ_TEST_DATA to the folder that holds them"
+    if not (DATA / "nist").is_dir():
+        yield f"{DATA} lacks nist/: set SUMSQ_TEST_DATA to the folder that holds it"
 
 
 def main():
@@ -33,7 +34,17 @@ def main():
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
     selection = [f"--backend={name}" for name in BACKENDS]
     # pytest-benchmark, where it is installed, warns about xdist, and warnings are errors.
-    tests = ["-m", "pytest", "-q", "-pno:benchmark", "-n", "auto", *selection, *sys.argv[1:]]
+    tests = [
+        "-m",
+        "pytest",
+        "-q",
+        "--slow",
+        "-pno:benchmark",
+        "-n",
+        "auto",
+        *selection,
+        *sys.argv[1:],
+    ]
     failed = [
         subprocess.run([sys.executable, *command], cwd=ROOT, env=environment).returncode
         for command in (tests, ["benchmarks/gpu.py"])

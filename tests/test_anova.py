@@ -16,7 +16,7 @@ Y = np.float32(np.random.default_rng(1).standard_normal((40, 2)) + LABELS[:, Non
 @needs("nist")
 @only(
     "numpy",
-    "numba",
+    "llvm",
     "strict64",
     "dask",
     "jax64-jit",

@@ -54,6 +54,7 @@ def test_reduce_along_an_empty_axis(xp):
 
 @only("numpy", "jax32", "jax64")
 @pytest.mark.parametrize("order", ["cycled", "sorted"])
+@pytest.mark.slow
 def test_100_000_merges_of_more_than_two_billion_samples(xp, order):
     """Four different batches of 24,000 samples, 25,000 times each."""
     y, pred, options = problems.make(2, (4, 24), np.float32, "normal", "biased", 1e4, 1, "uniform")
@@ -98,7 +99,7 @@ def test_the_stored_form_resumes_to_the_same_bits(xp):
 
 def test_format_1_opens(xp):
     """The sample holds the exact moments of y = 1, 2, 3, 6 and pred = 2, 2, 4, 6."""
-    stored = json.loads((ROOT / "tests" / "format_1.json").read_text())
+    stored = json.loads((ROOT / "tests" / "data" / "format_1.json").read_text())
     state = Moments.from_dict({name: xp.asarray(np.array(x)) for name, x in stored.items()})
     expected = exact.decompose(np.array([1, 2, 3, 6]), np.array([2, 2, 4, 6]), baseline=1)
     assert_accurate(xp.attributes(state.decompose(baseline=1)), expected, xp.tolerance)
@@ -191,7 +192,7 @@ def test_states_that_do_not_match_are_refused(xp):
         state.reduce(1)
     with pytest.raises(ValueError, match="baseline"):
         state.decompose(baseline=Y)
-    if xp.family not in ("numpy", "numba", "cuda-on-host", "strict"):
+    if xp.family not in ("numpy", "llvm", "cuda-on-host", "strict"):
         strict = pytest.importorskip("array_api_strict")
         with pytest.raises(TypeError, match="one library"):
             state.merge(sumsq.moments(strict.asarray(Y), PRED))

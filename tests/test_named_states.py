@@ -88,7 +88,7 @@ def test_names_in_the_stored_form_of_every_library(xp):
 
 def test_a_stored_sample_with_labels_opens():
     """Its column u holds y = 1, 2, 3, 6 and pred = 2, 2, 4, 6, and v twice those."""
-    stored = json.loads((ROOT / "tests" / "format_1_labels.json").read_text())
+    stored = json.loads((ROOT / "tests" / "data" / "format_1_labels.json").read_text())
     state = Moments.from_dict({name: np.array(x) for name, x in stored.items()})
     assert_is_named(state)
     assert state.decompose().rss.tolist() == [2, 8]

@@ -13,7 +13,7 @@ from processes import run_python
 from shared import ROOT
 
 import sumsq
-from sumsq import _versions
+from sumsq._base import versions
 
 
 def test_a_small_call_imports_no_optional_library():
@@ -23,7 +23,7 @@ def test_a_small_call_imports_no_optional_library():
         sumsq.ols([1, 2, 4], [1, 2, 3]).t, sumsq.interval([1, 2, 3], [1, 2, 4])
         print(*{name.partition(".")[0] for name in sys.modules})
     """
-    optional = {"cupy", "dask", "jax", "llvmlite", "numba", "pandas", "scipy", "sklearn", "torch"}
+    optional = {"cupy", "dask", "jax", "llvmlite", "pandas", "scipy", "sklearn", "torch"}
     assert not optional & set(run_python(script).split())
 
 
@@ -49,7 +49,7 @@ def test_cupy_without_a_device_leaves_the_cpu_alone():
 
 def test_the_versions_that_are_refused_are_those_below_the_declared_ones():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-    for name, oldest in _versions.OLDEST.items():
+    for name, oldest in versions.OLDEST.items():
         assert project["optional-dependencies"][name][-1].endswith(f">={oldest}")
 
 
@@ -75,7 +75,7 @@ def test_an_old_library_says_which_version_is_needed(name, version, array):
             except ImportError as error:
                 print(error)
     """
-    message = f"needs {name} {_versions.OLDEST[name]} or later, and {version} is installed"
+    message = f"needs {name} {versions.OLDEST[name]} or later, and {version} is installed"
     assert run_python(script).count(message) == 4
 
 
@@ -120,6 +120,7 @@ def numbers_after(label, printed):
 
 
 @pytest.mark.backend("jax")
+@pytest.mark.slow
 def test_the_flax_example():
     pytest.importorskip("flax")
     pytest.importorskip("sklearn")

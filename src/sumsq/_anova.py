@@ -6,17 +6,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _table
-from ._core import reports, streaming
-from ._core.centring import Averages
-from ._core.statistics import adjusted, ratio, sum_of
-from ._engines.standard import sum_arrays
+from ._backends import Library, elementwise, library_of
+from ._base.interrupts import imported
+from ._base.static import Labels, StaticInt, labels_in, refuse_tuple_arithmetic
+from ._base.types import Array, Arrays
+from ._dispatch.summaries import summarize
+from ._engines.tree import sum_arrays
 from ._inputs import pairing
 from ._inputs.arguments import prepare
 from ._inputs.labelled import labels_of
-from ._libraries import Library, elementwise, library_of
-from ._routes.summarize import summarize
-from ._static import Labels, Marks, labels_in, refuse_tuple_arithmetic
-from ._types import Array, Arrays
+from ._stats import reports, streaming
+from ._stats.means import Averages
+from ._stats.squares import adjusted, copy_of, ratio, sum_of
 
 _COLUMNS = ("ess", "rss", "df_model", "df_resid", "f", "p_value", "r2", "adjusted_r2")
 _PARTIAL = "the total and R2 are partial: of what the smaller fit left unexplained"
@@ -31,7 +32,7 @@ class Anova(NamedTuple):
 
     squares: Arrays
     names: Labels
-    is_partial: Marks = ()
+    is_partial: StaticInt = ()
 
     __add__ = __radd__ = __mul__ = __rmul__ = refuse_tuple_arithmetic  # type: ignore[misc]
 
@@ -53,12 +54,12 @@ class Anova(NamedTuple):
     @property
     def df_model(self) -> Array:
         """The degrees of freedom of `ess`, as a float."""
-        return self.squares["df_model"]
+        return self._derive(copy_of, "df_model")
 
     @property
     def df_resid(self) -> Array:
         """The degrees of freedom of `rss`, as a float."""
-        return self.squares["df_resid"]
+        return self._derive(copy_of, "df_resid")
 
     @property
     def f(self) -> Array:
@@ -202,6 +203,4 @@ def _adjusted(
 
 
 def _upper_tail(f: Array, df_model: Array, df_resid: Array) -> Array:
-    from scipy.special import fdtrc
-
-    return fdtrc(df_model, df_resid, f)
+    return imported("scipy.special").fdtrc(df_model, df_resid, f)

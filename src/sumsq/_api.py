@@ -3,16 +3,18 @@
 import functools
 from typing import Any
 
-from ._core import reports
+from ._base.docstrings import with_arguments_of
+from ._base.interrupts import imported
+from ._base.static import Labels, static_int
+from ._base.types import Array, Arrays, Axis, NanPolicy, Pooled
 from ._decomposition import Decomposition
-from ._docstrings import with_arguments_of
+from ._dispatch.shortcut import planned
+from ._dispatch.summaries import summarize
 from ._inputs import containers
 from ._inputs.arguments import prepare
 from ._inputs.labelled import labelled, labels_of
 from ._moments import Moments
-from ._routes.summarize import summarize
-from ._static import marks
-from ._types import Array, Axis, NanPolicy, Pooled
+from ._stats import reports
 
 
 def decompose(
@@ -62,20 +64,9 @@ def decompose(
         >>> print(d.tss, d.ess, d.rss, d.cross)
         5.0 9.0 1.0 -5.0
     """
-    call = prepare(
-        {"y_true": y_true, "y_pred": y_pred},
-        axis,
-        weights,
-        where,
-        nan_policy,
-        groups,
-        num_groups,
-        baseline,
-        pooled,
-    )
-    squares = summarize(call, reports.DECOMPOSITION)
-    names = labels_of(call, y_true, y_pred)
-    return Decomposition(squares, marks(baseline is not None), marks(bool(pooled)), names)
+    options = (axis, weights, where, nan_policy, groups, num_groups, baseline, pooled)
+    squares, names = _with_labels(reports.DECOMPOSITION, y_true, y_pred, options)
+    return Decomposition(squares, static_int(baseline is not None), static_int(bool(pooled)), names)
 
 
 @with_arguments_of(decompose)
@@ -117,12 +108,10 @@ def moments(
             "moments needs num_groups, so that all batches number their groups alike: pass "
             "integers in range(num_groups) as groups"
         )
-    call = prepare(
-        {"y_true": y_true, "y_pred": y_pred}, axis, weights, where, nan_policy, groups, num_groups
-    )
-    packed = summarize(call, reports.MOMENTS)["packed"]
-    grouping = marks(0 if groups is None else packed.ndim - 2)
-    return Moments(packed, grouping, labels_of(call, y_true, y_pred))
+    options = (axis, weights, where, nan_policy, groups, num_groups)
+    found, names = _with_labels(reports.MOMENTS, y_true, y_pred, options)
+    packed = found["packed"]
+    return Moments(packed, static_int(0 if groups is None else packed.ndim - 2), names)
 
 
 @with_arguments_of(decompose)
@@ -197,11 +186,21 @@ def r2(
     return _score("r2", reports.R2, y_true, y_pred, *options)
 
 
+def _with_labels(
+    report: reports.Report, y_true: Any, y_pred: Any, options: tuple[Any, ...]
+) -> tuple[Arrays, Labels]:
+    if found := planned(report, y_true, y_pred, *options):
+        return found, {}
+    call = prepare({"y_true": y_true, "y_pred": y_pred}, *options)
+    return summarize(call, report), labels_of(call, y_true, y_pred)
+
+
 def _score(name: str, report: reports.Report, y_true: Any, y_pred: Any, *options: Any) -> Array:
     """`options` are those of `prepare`, in its order."""
+    if found := planned(report, y_true, y_pred, *options):
+        return found[name]
     if containers.is_dataset(y_true):
-        from ._inputs.datasets import by_variable
-
+        by_variable = imported("sumsq._inputs.datasets").by_variable
         return by_variable(functools.partial(_score, name, report), y_true, y_pred, *options)
     call = prepare({"y_true": y_true, "y_pred": y_pred}, *options)
     return labelled(summarize(call, report)[name], name, call, y_true, y_pred, groups=options[4])

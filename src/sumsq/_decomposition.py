@@ -5,10 +5,10 @@ import numbers
 from typing import Any, NamedTuple
 
 from . import _table
-from ._core.statistics import adjusted, ratio, sum_of
-from ._libraries import Library, elementwise
-from ._static import Labels, Marks, labels_in, refuse_tuple_arithmetic
-from ._types import Array, Arrays
+from ._backends import Library, elementwise
+from ._base.static import Labels, StaticInt, labels_in, refuse_tuple_arithmetic
+from ._base.types import Array, Arrays
+from ._stats.squares import adjusted, copy_of, ratio, sum_of
 
 _ATTRIBUTES = (
     *("n", "weight", "tss", "ess", "rss", "cross"),
@@ -44,8 +44,8 @@ class Decomposition(NamedTuple):
     """
 
     squares: Arrays
-    has_baseline: Marks
-    is_pooled: Marks
+    has_baseline: StaticInt
+    is_pooled: StaticInt
     names: Labels
 
     __add__ = __radd__ = __mul__ = __rmul__ = refuse_tuple_arithmetic  # type: ignore[misc]
@@ -53,12 +53,12 @@ class Decomposition(NamedTuple):
     @property
     def n(self) -> Array:
         """The number of samples that count, as a float."""
-        return elementwise(_copy, self.squares["count"])
+        return elementwise(copy_of, self.squares["count"])
 
     @property
     def weight(self) -> Array:
         """The total weight of the samples that count."""
-        return elementwise(_copy, self.squares["weight"])
+        return elementwise(copy_of, self.squares["weight"])
 
     @property
     def tss(self) -> Array:
@@ -196,10 +196,6 @@ class Decomposition(NamedTuple):
         corner = "group" if "groups" in labels else "output"
         table = _table.grid(corner, values, _table.labels_along(labels, ndim))
         return [table._replace(notes=[f"{name}: {_MEANINGS[name]}" for name in ("ess", "cross")])]
-
-
-def _copy(library: Library, x: Array) -> Array:
-    return x * 1  # a new array in every library, with the gradient
 
 
 def _mean(library: Library, mean: Array, weight: Array) -> Array:

@@ -4,14 +4,15 @@ import numbers
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from ._core import reports, streaming
+from ._backends import NUMPY, library_of
+from ._base.static import labels_in, static_labels
+from ._base.types import Array, Arrays, Axis, Pooled, Shape
+from ._dispatch.shortcut import planned
+from ._dispatch.summaries import summarize
 from ._inputs.arguments import prepare
 from ._inputs.labelled import labels_of
-from ._libraries import NUMPY, library_of
 from ._moments import Moments, report_on
-from ._routes.summarize import summarize
-from ._static import labels_in, static_labels
-from ._types import Array, Arrays, Axis, Pooled, Shape
+from ._stats import reports, streaming
 
 FIELDS = streaming.SHAPE  # the axes of a state that follow its outputs
 
@@ -64,7 +65,15 @@ def state_of(series: Arrays, axis: Axis, mask: Any, weights: Any, beside: Array)
     call = prepare(series, axis, weights, mask, "propagate")
     columns = tuple(labels_in(labels_of(call, *series.values())).items())
     call = call._replace(library=library_of(beside)) if call.library is NUMPY else call
-    return State(summarize(call, reports.FVU_MOMENTS, is_repeated=True)["packed"], columns)
+    return State(summarize(call, reports.FVU_MOMENTS)["packed"], columns)
+
+
+def updated(packed: Array, y_true: Any, y_pred: Any, axis: Axis, mask: Any, weights: Any) -> Array:
+    """The state with a batch added, in one step; or None if that takes `state_of` and `merged`."""
+    found = planned(
+        reports.FVU_UPDATE, y_true, y_pred, axis, weights, mask, "propagate", state=packed
+    )
+    return None if found is None else found["packed"]
 
 
 def merged(state: State, other: State) -> State:

@@ -6,20 +6,27 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _stored
-from ._core import streaming
-from ._core.reports import DECOMPOSITION, Report, from_state
+from ._backends import NUMPY, Library, library_of
+from ._base.shapes import shape_of, without
+from ._base.static import (
+    Labels,
+    StaticInt,
+    labels_in,
+    refuse_tuple_arithmetic,
+    static_int,
+    static_labels,
+)
+from ._base.types import Array, Arrays, Axes, Axis, Pooled, Shape
 from ._decomposition import Decomposition
+from ._dispatch.summaries import from_state, merge_states
 from ._inputs import containers, pairing
 from ._inputs.arguments import check_num_groups, prepare
 from ._inputs.axes import check_axes, pooled_axes
 from ._inputs.gathering import check_same_library, gather, move_to
 from ._inputs.labelled import baseline_by_labels, labels_of
 from ._inputs.placing import baseline_shape
-from ._libraries import NUMPY, Library, library_of
-from ._routes.merging import merge_states
-from ._shapes import shape_of, without
-from ._static import Labels, Marks, labels_in, marks, refuse_tuple_arithmetic, static_labels
-from ._types import Array, Arrays, Axes, Axis, Pooled, Shape
+from ._stats import streaming
+from ._stats.reports import DECOMPOSITION, Report
 
 
 class Moments(NamedTuple):
@@ -30,7 +37,7 @@ class Moments(NamedTuple):
     """
 
     packed: Array
-    grouping: Marks = ()  # counts the output axes from the group axis on, if there is one
+    grouping: StaticInt = ()  # counts the output axes from the group axis on, if there is one
     names: Labels = {}  # noqa: RUF012 (of the last output axes, and never changed)
 
     __add__ = __radd__ = __mul__ = __rmul__ = refuse_tuple_arithmetic  # type: ignore[misc]
@@ -64,7 +71,7 @@ class Moments(NamedTuple):
             outputs = (groups, *outputs)
         packed = library.run(streaming.empty, outputs=outputs)
         packed = library.put_beside(packed, call.operands["y_true"])
-        return cls(packed, marks(len(outputs) if groups else 0), labels_of(call, y_true))
+        return cls(packed, static_int(len(outputs) if groups else 0), labels_of(call, y_true))
 
     def merge(self, *others: "Moments") -> "Moments":
         """The moments of all the samples together. Order and batching affect only rounding.
@@ -135,7 +142,7 @@ class Moments(NamedTuple):
         packed = library.by_outputs(
             streaming.reduce, self.packed.ndim - 2, axes, self.packed, axes=axes
         )
-        grouping: Marks = ()
+        grouping: StaticInt = ()
         if group_axis is not None and group_axis not in axes:
             grouping = self.grouping[sum(a > group_axis for a in axes) :]
         return Moments(packed, grouping, _names_without(self, axes))
@@ -162,7 +169,9 @@ class Moments(NamedTuple):
         """
         squares = report_on(self, baseline, pooled, DECOMPOSITION)
         names = _names_without(self, _pooled_axes(self, pooled)) if self.names else {}
-        return Decomposition(squares, marks(baseline is not None), marks(bool(pooled)), names)
+        return Decomposition(
+            squares, static_int(baseline is not None), static_int(bool(pooled)), names
+        )
 
     def to_dict(self) -> Arrays:
         """The stored form, which every later release can read.
@@ -199,7 +208,7 @@ class Moments(NamedTuple):
             0.2
         """
         packed, grouping, names = _stored.restore(stored)
-        return cls(packed, marks(grouping), names)
+        return cls(packed, static_int(grouping), names)
 
 
 def report_on(moments: Moments, baseline: Any, pooled: Pooled, report: Report) -> Arrays:

@@ -7,10 +7,11 @@ import numpy as np
 
 from . import _table
 from ._api import moments
+from ._backends import NUMPY
+from ._base.types import Array, Axes
 from ._inputs.arguments import prepare
-from ._inputs.placing import samples_first
-from ._libraries import NUMPY
-from ._types import Array, Arrays, Axes
+from ._inputs.placing import samples_of
+from ._stats.statistic import Sample
 
 
 class Points(NamedTuple):
@@ -27,9 +28,11 @@ class Points(NamedTuple):
 def points_of(y_true: Any, y_pred: Any, options: dict[str, Any]) -> Points:
     """`options` are those of `decompose`."""
     call = prepare({"y_true": y_true, "y_pred": y_pred}, **options)
-    arrays = samples_first(NUMPY, _table.on_host(call.operands) or {}, call.layout)
+    samples = samples_of(NUMPY, _table.on_host(call.operands) or {}, call.layout)
+    arrays = samples.flattened(np).arrays
     y, pred, weights = arrays["y_true"], arrays["y_pred"], arrays.get("weights")
-    counts = _counts(arrays, call.layout.omit_nan)
+    counts = Sample(NUMPY, arrays, samples.omit_nan).counts
+    counts = np.broadcast_to(True if counts is None else counts, y.shape)
     units, series = [], None
     with np.errstate(all="ignore"):
         if "forecast" in arrays:
@@ -37,7 +40,8 @@ def points_of(y_true: Any, y_pred: Any, options: dict[str, Any]) -> Points:
             units.append("less the baseline")
         is_drawn = counts & np.isfinite(y) & np.isfinite(pred)
         if math.prod(y.shape[1:]) * (call.layout.num_groups or 1) > 1 and is_drawn.any():
-            groups, pooled = arrays.get("groups"), call.layout.samples_first().pooled
+            groups = arrays.get("groups")
+            pooled = tuple([axis + (groups is None) for axis in call.layout.pooled_results])
             mean, spread, series = _scales(
                 y, weights, is_drawn, groups, call.layout.num_groups, pooled
             )
@@ -53,17 +57,6 @@ def points_of(y_true: Any, y_pred: Any, options: dict[str, Any]) -> Points:
 
     counted = int(np.count_nonzero(counts))
     return Points(drawn(y), drawn(pred), drawn(weights), drawn(series), counted, ", ".join(units))
-
-
-def _counts(arrays: Arrays, omit_nan: bool) -> Array:
-    """Whether each sample is left in by the masks, the weights and `nan_policy`."""
-    counts = ~np.isnan(arrays["y_true"]) if omit_nan else np.ones(arrays["y_true"].shape, bool)
-    for role, x in arrays.items():
-        if role in ("where", "numeric_where", "weights"):
-            counts &= x != 0
-        elif role.startswith("masked_"):
-            counts &= ~x
-    return counts
 
 
 def _scales(

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from ._backends import Library, library_of
+from ._base.static import Labels, labels_in, static_labels
+from ._base.types import Array, Arrays, Shape
 from ._inputs.comparing import as_plain
 from ._inputs.gathering import gather, move_to
-from ._libraries import Library, library_of
-from ._static import Labels, labels_in, static_labels
-from ._types import Array, Arrays, Shape
 
 _FORMAT = 1
 _FIELDS = (  # of ALL_TERMS, in order
@@ -35,7 +35,7 @@ def restore(stored: Mapping[str, Any]) -> tuple[Array, int, Labels]:
     """The arguments of `store`."""
     if not isinstance(stored, Mapping):
         raise TypeError(f"from_dict takes the dict of to_dict, not {type(stored).__name__}")
-    if "format" in stored:
+    if "format" in stored and not library_of(stored["format"]).is_lazy:  # or all data would be read
         _check_format(library_of(stored["format"]).to_host(stored["format"]))
     if missing := [name for name in ("format", *_FIELDS) if name not in stored]:
         raise ValueError(f"the stored state lacks {missing}: pass all that to_dict returned")
@@ -48,7 +48,9 @@ def restore(stored: Mapping[str, Any]) -> tuple[Array, int, Labels]:
                 f"the stored {name} is {x.dtype} of shape {tuple(x.shape)}, not float32 or "
                 f"float64 of shape {(*outputs, 2)}: {_REMEDY}"
             )
-    groups = tuple(np.shape(stored["groups"])) if "groups" in stored else ()
+    groups = (
+        tuple(gather({"groups": stored["groups"]})[1]["groups"].shape) if "groups" in stored else ()
+    )
     if len(groups) > len(outputs) or (groups and groups[0] != outputs[-len(groups)]):
         raise ValueError(
             f"the stored groups has shape {groups}, which does not fit outputs of shape "

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from ._libraries import NUMPY, library_of
-from ._types import Array, Arrays
+from ._backends import NUMPY, library_of
+from ._base.types import Array, Arrays
 
 _COUNTS = ("n", "df", "df_model", "df_resid")
 

@@ -5,10 +5,15 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from flax import nnx
 
 from . import _metrics
-from ._types import Array, Axis, Pooled, Shape
+from ._base.types import Array, Axis, Pooled, Shape
+from ._base.versions import require
+
+require("jax")
+require("flax")
+
+from flax import nnx  # noqa: E402 (which fails obscurely beside an old JAX)
 
 __all__ = ["FVU", "R2"]
 

@@ -4,9 +4,12 @@ from collections.abc import Hashable
 
 import jax
 
+from ._base.versions import require
 from ._moments import Moments
 
 __all__ = ["all_reduce"]
+
+require("jax")
 
 
 def all_reduce(moments: Moments, axis_name: Hashable) -> Moments:

@@ -10,11 +10,11 @@ import numpy as np
 
 from . import _table
 from ._api import decompose
+from ._backends import NUMPY, library_of
+from ._base.types import Array, Axis, NanPolicy, Pooled
 from ._decomposition import Decomposition
 from ._inputs import containers
-from ._libraries import NUMPY, library_of
 from ._points import Points, points_of
-from ._types import Array, Axis, NanPolicy, Pooled
 
 __all__ = ["fit", "parts"]
 

@@ -14,12 +14,12 @@ from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.metrics import explained_variance_score as _their_explained_variance
 from sklearn.metrics import r2_score as _their_r2
 
-from ._core import reports
+from ._backends import NUMPY, library_of
+from ._base.types import Array
+from ._dispatch.summaries import summarize
 from ._inputs import containers, pairing
 from ._inputs.arguments import prepare
-from ._libraries import NUMPY, library_of
-from ._routes.summarize import summarize
-from ._types import Array
+from ._stats import reports
 
 __all__ = ["explained_variance_score", "r2_score"]
 

@@ -10,12 +10,15 @@ import torch
 import torchmetrics
 
 from . import _metrics
-from ._libraries.torch import Torch
-from ._types import Array, Axis, Pooled, Shape
+from ._backends.torch import Torch
+from ._base.types import Array, Axis, Pooled, Shape
+from ._dispatch.shortcut import planned
+from ._stats import reports
 
 __all__ = ["FVU", "R2"]
 
 _NO_SHAPE = (0,)  # of a state, until `outputs` or a batch gives it one
+_SET_BY_EACH_BATCH = {"moments", "_computed", "_update_count", "_forward_cache"}
 
 
 class FVU(torchmetrics.Metric):  # type: ignore[misc]
@@ -101,7 +104,12 @@ class FVU(torchmetrics.Metric):  # type: ignore[misc]
             >>> metric.compute().item()
             0.5
         """
-        series, mask = {"target": target, "preds": preds}, _metrics.one_mask(mask, where)
+        mask = _metrics.one_mask(mask, where)
+        packed = _metrics.updated(self.moments, target, preds, self.axis, mask, weights)
+        if packed is not None:
+            self.moments = packed
+            return
+        series = {"target": target, "preds": preds}
         batch = _metrics.state_of(series, self.axis, mask, weights, self.moments)
         if not isinstance(batch.packed, torch.Tensor):
             raise TypeError("preds and target must be tensors: convert them with torch.as_tensor")
@@ -150,6 +158,10 @@ class FVU(torchmetrics.Metric):  # type: ignore[misc]
         """
         before = dict(self.__dict__)
         try:
+            if (score := self._score_alone(*args, **kwargs)) is not None:
+                self.update(*args, **kwargs)
+                self._forward_cache = score
+                return score
             return super().forward(*args, **kwargs)
         except BaseException:  # the base class has reset the state to score the batch
             self.__dict__.clear()
@@ -215,6 +227,31 @@ class FVU(torchmetrics.Metric):  # type: ignore[misc]
         """
         val = self.compute() if val is None else val
         return self._plot(_flat(val), ax)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _SET_BY_EACH_BATCH:  # where the base classes take as long as a small batch does
+            self.__dict__[name] = value
+        else:
+            super().__setattr__(name, value)
+
+    def _score_alone(
+        self,
+        preds: Array = None,
+        target: Array = None,
+        mask: Any = None,
+        weights: Any = None,
+        where: Any = None,
+        *others: Any,
+        **named: Any,
+    ) -> Array:
+        """A batch's score, if it needs no state: the base class would reset, update and compute."""
+        score = _SCORES.get((type(self).update, type(self).compute))
+        is_local = not (self.dist_sync_on_step or self._is_synced or others or named)
+        if not (score and is_local and isinstance(self.baseline, (int, float, type(None)))):
+            return None
+        options = (self.axis, weights, _metrics.one_mask(mask, where), "propagate")
+        found = planned(score, target, preds, *options, baseline=self.baseline, pooled=self.pooled)
+        return found and found.popitem()[1]
 
     def _state(self) -> _metrics.State:
         return _metrics.State(self.moments, self.columns)
@@ -315,6 +352,10 @@ class R2(FVU):
             [0.5, -1.0]
         """
         return 1 - super().compute()
+
+
+# A subclass that changes either method is not among these.
+_SCORES = {(FVU.update, FVU.compute): reports.FVU, (FVU.update, R2.compute): reports.R2}
 
 
 def _merged(state: _metrics.State, other: _metrics.State) -> _metrics.State:

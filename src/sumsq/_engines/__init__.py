@@ -1,1 +1,1 @@
-"""Engines add up `Terms` over the sample axes. They move data, and hold no statistics."""
+"""Engines run a `Statistic` over `Samples`. They move data, and hold no statistics."""

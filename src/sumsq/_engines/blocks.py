@@ -1,74 +1,159 @@
-"""The engine for NumPy alone: blocks that stay in cache, with dot products for the sums."""
+"""The engine for NumPy alone: blocks that stay in cache, with dot products for the sums.
+
+The terms are evaluated from their graph into buffers that every block reuses. New temporaries would
+go back to the system after each block, and be faulted in again.
+"""
 
 import functools
 import math
+import threading
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from .._core.terms import Summands, is_flag, product
-from .._libraries import NUMPY
-from .._shapes import size_along, without
-from .._types import Array, Arrays, Axes
-from . import threads, tiling
+from .._backends import NUMPY
+from .._base import threads
+from .._base.samples import Samples
+from .._base.shapes import collapsed, size_along, without
+from .._base.types import Array, Arrays, Shape
+from .._stats.statistic import Statistic, summands
+from .array_api import ArrayApi
+from .expression import SYMBOLIC, Expression, as_expression, in_order
+from .tiles import Box, boxes, tile_shape, within
 
-BLOCK = 3 * 2**16  # elements
 _MAX_THREADS = 2  # each holds up to 20 MB, and they queue for the interpreter
+_WAITING = 32  # blocks whose sums are in memory, to be added in order
 _SHORT = 64  # an inner loop of NumPy over fewer elements is mostly overhead
 _DOT = 256  # short enough that BLAS uses no threads, and a block has the many that free the GIL
 _ONES = np.ones(_DOT)
 
 
-@np.errstate()  # restores the buffer size
-def add_up(terms: Summands, operands: Arrays, axes: Axes) -> Arrays:
-    np.setbufsize(_SHORT)  # else NumPy copies broadcast rows into buffers
-    shape = operands["y_true"].shape
-    every_axis = tuple(range(len(shape)))
-    outputs = without(every_axis, axes)
-    # A block needs enough samples for its sums to be small beside it.
-    outputs_per_block = max(1, BLOCK // min(size_along(shape, axes), _SHORT))
-    block = tiling.tile_shape(
-        tiling.tile_shape(shape, outputs, outputs_per_block), every_axis, BLOCK
+def _where(condition: Array, chosen: Array, other: Array, out: Array) -> Array:
+    if np.ndim(other) == 0 and other == 0:  # without a branch, which a random mask would slow
+        return np.multiply(chosen.view(np.int64), condition, out.view(np.int64)).view(float)
+    np.copyto(out, other)
+    np.copyto(out, chosen, where=condition)
+    return out
+
+
+_OPERATIONS: dict[str, Any] = {
+    **{"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide},
+    **{"neg": np.negative, "abs": np.abs, "sqrt": np.sqrt, "where": _where},
+    **{"<": np.less, "<=": np.less_equal, "==": np.equal, "!=": np.not_equal},
+    **{"&": np.logical_and, "|": np.logical_or, "^": np.logical_xor, "~": np.logical_not},
+}
+
+
+@dataclass(frozen=True)
+class Blocks(ArrayApi):
+    block: int = 2**17  # elements
+
+    @np.errstate()  # restores the buffer size
+    def add_terms(self, statistic: Statistic, samples: Samples) -> Arrays:
+        shape = samples.shape
+        if samples.num_groups is not None or math.prod(shape) <= self.block // 32:
+            return super().add_terms(statistic, samples)
+        np.setbufsize(_SHORT)  # else NumPy copies broadcast rows into buffers
+        strides = next(iter(samples.arrays.values())).strides
+        every = sorted(range(len(shape)), key=lambda a: (shape[a] > 1, -abs(strides[a])))
+        axes = tuple([axis for axis in every if axis in samples.axes])
+        outputs = tuple([axis for axis in every if axis not in axes])
+        # A block needs enough samples for its sums to be small beside it.
+        widest = max(1, self.block // min(size_along(shape, axes), _SHORT))
+        block = tile_shape(tile_shape(shape, outputs, widest), every, self.block)
+
+        # The buffers lay a block out in the order that makes NumPy's inner loops long.
+        is_wide = every[-1] in outputs and size_along(block, outputs) >= _SHORT
+        samples_first = is_wide or size_along(block, axes) < _SHORT
+        order = axes + outputs if samples_first else outputs + axes
+        arrays, restore = samples.together(), np.argsort(order)
+        flags = tuple([(name, x.dtype == bool) for name, x in samples.arrays.items()])
+        steps = _schedule(statistic, flags, tuple(samples.given), samples.omit_nan)
+        own = threading.local()
+
+        def sum_block(box: Box) -> Arrays:
+            part = {name: x.transpose(order) for name, x in within(arrays, box).items()}
+            free = vars(own).setdefault("free", [])
+            sums = _evaluate(steps, part, free, math.prod(block), len(axes), samples_first)
+            return {name: x.transpose(restore) for name, x in sums.items()}
+
+        due, totals = list(boxes(shape, block)), dict[str, Array]()
+        workers = min(threads.count(), _MAX_THREADS)
+        for wave in (due[k : k + _WAITING] for k in range(0, len(due), _WAITING)):
+            for box, sums in zip(wave, threads.map_jobs(sum_block, wave, workers), strict=True):
+                totals = totals or {name: np.zeros(collapsed(shape, axes)) for name in sums}
+                for name, total in within(totals, box).items():
+                    total += sums[name]
+        return totals
+
+
+@functools.lru_cache(256)
+def _schedule(
+    statistic: Statistic, roles: tuple[tuple[str, bool], ...], given: tuple[str, ...], omit: bool
+) -> list[tuple[Expression, list[int]]]:
+    """The expressions in order, each with the ids of those that it is the last to read."""
+    arrays = {name: Expression("load", source=name, is_flag=is_flag) for name, is_flag in roles}
+    values = {name: Expression("load", source="given " + name) for name in given}
+    order = in_order(
+        Expression("sum", tuple([as_expression(SYMBOLIC.cast(x)) for x in factors]), name)
+        for name, *factors in summands(SYMBOLIC, statistic, arrays, values, omit)
+    )
+    last = {id(operand): x for x in order for operand in x.operands}
+    return [(x, [key for key, reader in last.items() if reader is x]) for x in order]
+
+
+def _evaluate(
+    steps: list[tuple[Expression, list[int]]],
+    block: Arrays,
+    free: list[Array],
+    size: int,
+    sample_axes: int,
+    samples_first: bool,
+) -> Arrays:
+    """The sums of a block, with length 1 along the sample axes. `free` holds idle buffers."""
+    values, buffers, sums = dict[int, Array](), {}, {}
+    shape = next(iter(block.values())).shape
+    axes = tuple(
+        range(sample_axes) if samples_first else range(len(shape) - sample_axes, len(shape))
     )
 
-    # The cast lays a block out in the order that makes NumPy's inner loops long.
-    is_wide = every_axis[-1] in outputs and block[-1] >= _SHORT
-    samples_first = is_wide or size_along(block, axes) < _SHORT
-    order = axes + outputs if samples_first else outputs + axes
-    sums = tiling.by_tiles(
-        functools.partial(_sum_block, terms, len(axes), samples_first),
-        {name: x.transpose(order) for name, x in operands.items()},
-        tuple([block[axis] for axis in order]),
-        tuple(map(order.index, axes)),
-        workers=min(threads.count(), _MAX_THREADS),
-    )
-    return {name: x.transpose(tuple(map(order.index, every_axis))) for name, x in sums.items()}
+    def take(x: Expression, shape: Shape) -> Array:
+        buffers[id(x)] = buffer = free.pop() if free else np.empty(size)
+        return np.ndarray(shape, bool if x.is_flag else float, buffer)
+
+    for x, dead in steps:
+        operands = [values[id(operand)] for operand in x.operands]
+        if x.operation == "constant":
+            values[id(x)] = np.float64(x.source)
+        elif x.operation == "load":
+            values[id(x)] = source = NUMPY.readable(block[x.source])
+            if not (source.flags.c_contiguous and (x.is_flag or source.dtype == float)):
+                values[id(x)] = take(x, source.shape)
+                values[id(x)][...] = source
+        elif x.operation == "sum":
+            own = np.broadcast(*operands).shape if operands[1:] else operands[0].shape
+            full = tuple([shape[a] if a in axes else n for a, n in enumerate(own or shape)])
+            factors = [y if y.shape == full else np.broadcast_to(y, full) for y in operands]
+            add = _sum_first_axes if samples_first else _sum_last_axes
+            sums[x.source] = add(factors, without(full, axes)).reshape(collapsed(full, axes))
+        else:
+            out = take(x, np.broadcast(*operands).shape)
+            values[id(x)] = _OPERATIONS[x.operation](*operands, out)
+        free += [buffers.pop(key) for key in dead if key in buffers]
+    return sums
 
 
-def _sum_block(terms: Summands, sample_axes: int, samples_first: bool, block: Arrays) -> Arrays:
-    def flatten(name: str, x: Array) -> Array:
-        x = np.ascontiguousarray(x) if is_flag(name) else NUMPY.cast(x)
-        if sample_axes == 1:
-            return x
-        return x.reshape(
-            (-1, *x.shape[sample_axes:]) if samples_first else (*x.shape[:-sample_axes], -1)
-        )
-
-    factors = terms.factors({name: flatten(name, x) for name, x in block.items()}, NUMPY.where)
-    new_axes = (None,) * sample_axes
-    add, index = (
-        (_sum_first_axis, new_axes) if samples_first else (_sum_last_axis, (..., *new_axes))
-    )
-    return {name: add(term)[index] for name, term in factors}
+def _sum_first_axes(factors: list[Array], outputs: Shape) -> Array:
+    term = [x.reshape(-1, *outputs) for x in factors]
+    return np.einsum("i...,i...->...", *term) if term[1:] else np.add.reduce(term[0])
 
 
-def _sum_first_axis(term: tuple[Array, ...]) -> Array:
-    return np.einsum("i...,i...->...", *term) if len(term) == 2 else np.add.reduce(term[0])
-
-
-def _sum_last_axis(term: tuple[Array, ...]) -> Array:
-    samples = term[0].shape[-1]
-    length = samples if samples <= _DOT else math.gcd(samples, _DOT)
-    if length < _SHORT:
-        return np.add.reduce(product(term), -1)
-    rows = [x.reshape((*x.shape[:-1], -1, length)) for x in term]
-    return np.add.reduce(np.vecdot(rows[0], rows[1] if len(rows) == 2 else _ONES[:length]), -1)
+def _sum_last_axes(factors: list[Array], outputs: Shape) -> Array:
+    term = [x.reshape(*outputs, -1) for x in factors]
+    whole = term[0].shape[-1] // _DOT * _DOT
+    rows = [x[..., :whole].reshape(*outputs, -1, _DOT) for x in term]
+    rest = [x[..., whole:] for x in term]
+    if not term[1:]:
+        rows, rest = [*rows, _ONES], [*rest, _ONES[: rest[0].shape[-1]]]
+    return np.add.reduce(np.vecdot(*rows), -1) + np.vecdot(*rest)

@@ -1,128 +1,83 @@
-"""Arrays that are not computed, but described: in memory, constant, or a formula of others.
+"""The one expression graph: float64 and boolean values that are described, not computed.
 
-Running the common code on them records what it does, for an engine to replay without Python.
+A statistic that is called on expressions, with `SYMBOLIC` for its library, builds the graph that
+the engines lower to LLVM, to CUDA C and to NumPy's ufuncs.
 """
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+import functools
+import operator
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from .._core.terms import is_flag
-from .._libraries import Library
-from .._types import Array, Arrays, Shape
+from .._backends import Library
+from .._base.types import Array, Shape
 
-FLAG_OPERATIONS = ("<", "<=", "==", "!=", "&", "|", "!")
-
-Signature = tuple[tuple[str, Any, Shape, Shape], ...]  # each array's name, dtype, shape and strides
+# Each engine has a table with these, "+", "-", "*", "/", "neg", "abs", "sqrt" and "where".
+FLAG_OPERATIONS = ("<", "<=", "==", "!=", "&", "|", "^", "~")
 
 
 def _operator(operation: str, *, swap: bool = False) -> Callable[..., Any]:
-    return lambda *operands: Formula.of(operation, *(operands[::-1] if swap else operands))
+    def apply(*operands: Any) -> Any:
+        if any(isinstance(x, Fields) for x in operands):
+            return np.frompyfunc(apply, len(operands), 1)(*operands)
+        found = tuple(map(as_expression, operands[::-1] if swap else operands))
+        return Expression(operation, found, is_flag=operation in FLAG_OPERATIONS)
+
+    return apply
 
 
+@dataclass(eq=False, slots=True)
 class Expression:
-    """Its values are float64, or booleans if it is a flag."""
+    """An operation on other expressions, or a leaf whose `source` says where its value is."""
 
-    shape: Shape
-    is_flag: bool
+    operation: str  # for a leaf, its kind, such as "constant" or "load"
     operands: tuple["Expression", ...] = ()
+    source: Any = None
+    is_flag: bool = False
+
+    shape = ()
 
     __add__ = __radd__ = _operator("+")
     __mul__ = __rmul__ = _operator("*")
     __sub__, __rsub__ = _operator("-"), _operator("-", swap=True)
     __truediv__, __rtruediv__ = _operator("/"), _operator("/", swap=True)
-    __lt__, __le__, __eq__, __ne__, __and__, __or__, __invert__ = map(_operator, FLAG_OPERATIONS)
+    __neg__, __abs__ = _operator("neg"), _operator("abs")
+    __lt__, __le__, __eq__, __ne__, __and__, __or__, __xor__, __invert__ = map(
+        _operator, FLAG_OPERATIONS
+    )
     __gt__, __ge__ = _operator("<", swap=True), _operator("<=", swap=True)
 
-    def __neg__(self) -> Any:
-        return self * -1.0
+    def __pow__(self, exponent: int) -> Any:
+        return functools.reduce(operator.mul, [self] * exponent)
 
-
-@dataclass(eq=False)
-class Constant(Expression):
-    value: float
-    shape: Shape = ()
-    is_flag = False
-
-
-@dataclass(eq=False)
-class View(Expression):
-    """Elements in one of a program's buffers. The offset and strides are in bytes."""
-
-    buffer: int
-    dtype: Any
-    shape: Shape
-    strides: Shape
-    offset: int = 0
-    is_flag: bool = False
-
-    def __iter__(self) -> Iterator["View"]:
-        for row in range(self.shape[0]):
-            offset = self.offset + row * self.strides[0]
-            yield replace(self, shape=self.shape[1:], strides=self.strides[1:], offset=offset)
-
-    def __getitem__(self, index: tuple[slice, ...]) -> "View":
-        kept = [range(n)[cut] for n, cut in zip(self.shape, index, strict=True)]
-        pairs = list(zip(kept, self.strides, strict=True))
-        return replace(
-            self,
-            shape=tuple(map(len, kept)),
-            strides=tuple(along.step * stride for along, stride in pairs),
-            offset=self.offset + sum(along.start * stride for along, stride in pairs),
-        )
-
-
-@dataclass(eq=False)
-class Formula(Expression):
-    operation: str  # as in C; "?" selects, and "=" copies
-    operands: tuple[Expression, ...] = ()
-    shape: Shape = ()
-    is_flag: bool = False
-
-    @classmethod
-    def of(cls, operation: str, *operands: Expression | float) -> "Formula":
-        found = tuple([x if isinstance(x, Expression) else Constant(x) for x in operands])
-        return cls(operation, found, common_shape(found), operation in FLAG_OPERATIONS)
+    def __bool__(self) -> bool:
+        raise TypeError("a statistic cannot branch on a value: choose with library.where")
 
 
 class Fields(np.ndarray[Any, Any]):
     """An array whose trailing axes are spelled out, as a NumPy array of expressions."""
-
-    @classmethod
-    def of(cls, x: View, trailing: int) -> "Fields":
-        fields = np.empty(x.shape[-trailing:], object)
-        for index in np.ndindex(fields.shape):
-            offset = x.offset + sum(map(int.__mul__, index, x.strides[-trailing:]))
-            fields[index] = View(
-                x.buffer, x.dtype, x.shape[:-trailing], x.strides[:-trailing], offset
-            )
-        return fields.view(cls)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **_: Any) -> Any:
         # Left to itself, NumPy would turn comparisons into booleans.
         return ufunc(*[np.asarray(x, object) for x in operands], dtype=object).view(Fields)
 
 
-class Namespace:
-    """The functions of the array API that the common code calls on expressions."""
+def as_expression(x: Any) -> Expression:
+    return x if isinstance(x, Expression) else Expression("constant", source=float(x))
+
+
+class _Namespace:
+    """The functions of the array API that a statistic may call."""
 
     float32, float64 = "float32", "float64"
-
-    @staticmethod
-    def where(condition: Any, chosen: Any, other: Any) -> Any:
-        select = _operator("?")
-        select = np.frompyfunc(select, 3, 1) if isinstance(condition, Fields) else select
-        return select(condition, chosen, other)
+    where, sqrt, abs = (staticmethod(_operator(name)) for name in ("where", "sqrt", "abs"))
 
     @staticmethod
     def isfinite(x: Any) -> Any:
-        return x - x == 0.0
-
-    @staticmethod
-    def broadcast_to(x: Expression, shape: Shape) -> Expression:
-        return Formula("=", (x,), shape)
+        return abs(x) < np.inf
 
     @staticmethod
     def concat(arrays: list[Fields], axis: int) -> Fields:
@@ -133,55 +88,33 @@ class Namespace:
         return np.stack(arrays, axis).view(Fields)
 
 
-@dataclass(frozen=True)
 class Symbolic(Library):
     """The library of expressions."""
 
-    xp: Any = Namespace
-    device: Any = None
-    dtype: Any = Namespace.float64
-
     def cast(self, x: Array) -> Array:
-        return x  # a kernel converts what it loads
+        return self.where(x, 1.0, 0.0) if getattr(x, "is_flag", False) else x
 
     def full(self, shape: Shape, value: float) -> Array:
-        return Constant(value, shape)
+        return as_expression(value)
 
     def stack_last(self, fields: list[Array], shape: Shape) -> Array:
-        return np.array(fields, object).reshape(shape)
+        return np.array(fields, object).reshape(shape).view(Fields)
 
 
-def signature_of(arrays: Arrays) -> Signature:
-    return tuple([(name, x.dtype, x.shape, x.strides) for name, x in arrays.items()])
+SYMBOLIC = Symbolic(_Namespace, None, _Namespace.float64)
 
 
-def views_of(signature: Signature, first_buffer: int) -> Arrays:
-    return {
-        name: View(buffer, dtype, shape, strides, is_flag=is_flag(name))
-        for buffer, (name, dtype, shape, strides) in enumerate(signature, first_buffer)
-    }
-
-
-def common_shape(expressions: Iterable[Expression]) -> Shape:
-    shapes = {x.shape for x in expressions} - {()}
-    return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
-
-
-def in_order(roots: list[Expression]) -> list[Expression]:
-    """Every expression under the roots, once, and after its operands."""
-    found: dict[int, Expression] = {}
+def in_order(roots: Iterable[Expression], known: Iterable[int] = ()) -> list[Expression]:
+    """Every expression under the roots, once and after its operands, down to the `known` ids."""
+    seen, found = set(known), []
 
     def visit(x: Expression) -> None:
-        if id(x) not in found:
+        if id(x) not in seen:
+            seen.add(id(x))
             for operand in x.operands:
                 visit(operand)
-            found[id(x)] = x
+            found.append(x)
 
-    for root in roots:
+    for root in list(roots):
         visit(root)
-    return list(found.values())
-
-
-def result_fields(results: dict[str, Any]) -> dict[str, Array]:
-    """A result is one expression, or an array of them that becomes its trailing axes."""
-    return {name: np.array(x, object) for name, x in results.items()}
+    return found

@@ -1,11 +1,12 @@
-"""The engine for groups in any library: terms are added at indices, in a tree of short sums."""
+"""Sums by group in any library: terms are added at indices, in a tree of short sums."""
 
 import math
 from typing import NamedTuple
 
-from .._core.terms import Terms, is_centre, product
-from .._libraries import Library
-from .._types import Array, Arrays, Axes
+from .._backends import Library
+from .._base.samples import Samples
+from .._base.types import Array, Arrays
+from .._stats.statistic import Statistic, product, summands
 
 
 class Tree(NamedTuple):
@@ -16,49 +17,50 @@ class Tree(NamedTuple):
     levels: list[tuple[Array, int]]  # where each row goes, and how many rows the next level has
 
 
-def add_up(
-    library: Library, terms: Terms, operands: Arrays, axes: Axes, trees: list[Tree] | None = None
-) -> Arrays:
-    """The sum of each term over axis 0, by group.
-
-    Pivots and sums have a row for each group, and a last one for labels that are out of range.
-    Passes over the same samples may share a list for `trees`.
-    """
-    centre = {name: x for name, x in operands.items() if is_centre(name)}
-    samples = {name: x for name, x in operands.items() if name not in centre}
-    outputs, bins = operands["y_true"].shape[1:], centre["pivot_y"].shape[0]
-    rows = max(library.chunk / max(1, math.prod(outputs)), 4 * bins)  # more than their sums
+def add_terms(library: Library, statistic: Statistic, samples: Samples) -> Arrays:
+    """The sums have a row for each group, and a last one for labels that are out of range."""
+    assert samples.num_groups is not None
+    bins, given = samples.num_groups + 1, with_last_bin(library, samples)
     totals: Arrays = {}
-    for number, chunk in enumerate(library.chunks(samples, rows)):
-        labels = chunk.pop("groups")
-        if trees is not None and number == len(trees):
-            trees.append(_tree(library, labels, bins))
-        tree = trees[number] if trees else _tree(library, labels, bins)
-        sums = _add_up_chunk(library, terms, chunk, centre, tree)
+    rows = max(library.chunk / max(1, math.prod(samples.outputs)), 4 * bins)  # more than their sums
+    for chunk in library.chunks(samples.arrays, rows):
+        labels, counts, levels = _tree(library, chunk.pop(samples.label_role), bins)
+        own = {k: x if x.shape[0] == 1 else library.take_rows(x, labels) for k, x in given.items()}
+        column = (-1,) + (1,) * len(samples.outputs)
+        sums = {"weight": library.xp.reshape(library.cast(counts), column)}
+        for name, *factors in summands(library, statistic, chunk, own, samples.omit_nan):
+            sums[name] = product(factors)
+            for index, length in levels:
+                sums[name] = library.sum_by_index(sums[name], index, length)
         totals = {name: totals[name] + x for name, x in sums.items()} if totals else sums
     return totals
 
 
-def _add_up_chunk(
-    library: Library, terms: Terms, samples: Arrays, centre: Arrays, tree: Tree
-) -> Arrays:
-    (labels, counts, levels), outputs = tree, samples["y_true"].ndim - 1
-    sample = library.cast_operands(samples)
-    sample = sample | {name: library.take_rows(x, labels) for name, x in centre.items()}
-    sums = {"weight": library.xp.reshape(library.cast(counts), (-1,) + (1,) * outputs)}
-    for name, term in terms.factors(sample, library.where):
-        partial = product(term)
-        for index, length in levels:
-            partial = library.sum_by_index(partial, index, length)
-        sums[name] = partial
-    return sums
+def with_last_bin(library: Library, samples: Samples) -> Arrays:
+    """The given values, each with one row for all bins, or a row for each."""
+    return {
+        name: library.xp.concat([x, x[:1, ...]]) if x.shape[0] == samples.num_groups else x
+        for name, x in samples.given.items()
+    }
+
+
+def without_strays(library: Library, summary: Arrays, role: str) -> Arrays:
+    """The last bin holds the samples whose label is out of range. None of them may count."""
+    is_clean = summary["weight"][-1:, ...] == 0
+    if library.values_are_concrete and not library.known_all_true(is_clean):
+        fault = "label that is missing, or outside range(num_groups)"
+        raise ValueError(
+            f"{role} has a {fault if role == 'groups' else 'missing label'}: correct it, or "
+            "leave its samples out with where="
+        )
+    return {k: library.where(is_clean, x[:-1, ...], math.nan) for k, x in summary.items()}
 
 
 def _tree(library: Library, labels: Array, bins: int) -> Tree:
     xp = library.xp
     labels = xp.astype(xp.reshape(labels, labels.shape[:1]), library.index_dtype, copy=False)
     in_range = (labels >= 0) & (labels < bins)
-    labels = labels if library.surely(in_range) else xp.where(in_range, labels, bins - 1)
+    labels = labels if library.known_all_true(in_range) else xp.where(in_range, labels, bins - 1)
     counts = library.sum_by_index(xp.ones_like(labels, dtype=xp.int32), labels, bins)
     return Tree(labels, counts, _levels(library, labels, xp.astype(counts, labels.dtype)))
 
@@ -67,7 +69,7 @@ def _levels(library: Library, labels: Array, counts: Array) -> list[tuple[Array,
     """Adding at an index goes term by term, so each group gets slots in proportion to its size."""
     xp, bins, run = library.xp, counts.shape[0], 4096 if library.is_double else 64
     levels, longest = [], labels.shape[0]
-    while longest > run and not library.surely(counts <= run):
+    while longest > run and not library.known_all_true(counts <= run):
         counts = (counts + (run - 1)) // run
         ends = xp.cumulative_sum(counts, dtype=counts.dtype)
         slots = library.take_rows(xp.where(counts > 0, counts, 1), labels)

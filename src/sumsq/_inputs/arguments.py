@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.terms import LABELS
-from .._libraries import NUMPY, Library, library_of
-from .._shapes import shape_of, without
-from .._types import Array, Arrays, Axes, Axis, NanPolicy, Pooled, Shape
+from .._backends import NUMPY, Library, library_of
+from .._base.interrupts import imported
+from .._base.samples import LABELS
+from .._base.shapes import shape_of, without
+from .._base.types import Array, Arrays, Axes, Axis, NanPolicy, Pooled, Shape
 from . import containers, pairing
 from .axes import GROUP_AXIS, Layout, pooled_axes, sample_axes
 from .gathering import gather
@@ -67,9 +68,6 @@ def prepare(
         _check_pairing(along, arrays, axes, num_groups, labels)
 
     operands, shapes = _by_role(given, arrays, axes, num_groups)
-    if len(series) == 1:  # the engines expect predictions, and leave these unread
-        operands["y_pred"], shapes["y_pred"] = operands["y_true"], shape
-
     results = without(tuple(range(len(shape))), axes)
     for name in LABELS:
         if name in operands:
@@ -135,8 +133,7 @@ def _by_position(
     series = {name: x for name, x in given.items() if name not in pairing.OPTIONS}
     if not (first := next((name for name in series if name in arrays), None)):
         return given, along, None, axis, pooled
-    from . import dimensions
-
+    dimensions = imported("sumsq._inputs.dimensions")
     dimensions.check_coordinates(arrays)
     series = dimensions.broadcast(series)
     pairing.check_dims(series)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._types import Axes, Axis, Pooled, Shape
+from .._base.types import Axes, Axis, Pooled, Shape
 
 GROUP_AXIS = -1  # among the axes of y_true, which lacks it
 
@@ -28,10 +28,11 @@ class Layout(NamedTuple):
         """The axes that the results lack."""
         return self.axes + self.pooled
 
-    def samples_first(self) -> "Layout":
-        """The axes once all samples lie along the first."""
-        pooled = [1 + axis - sum(a < axis for a in self.axes) for axis in self.pooled]
-        return self._replace(axes=(0,), pooled=tuple(pooled))
+    @property
+    def pooled_results(self) -> Axes:
+        """The pooled axes among those of a result, of which any groups are the first."""
+        first = int(self.num_groups is not None)
+        return tuple([first + axis - sum([a < axis for a in self.axes]) for axis in self.pooled])
 
 
 def sample_axes(axis: Axis, shape: Shape, target: str = "y_true") -> Axes:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._types import Array, Arrays
+from .._base.types import Array
 
 _NUMBER_OR_MISSING = (numbers.Real, decimal.Decimal, np.bool_, type(None))
 
@@ -39,15 +39,10 @@ def is_dataset(data: Any) -> bool:
 
 def without_labels(name: str, data: Any) -> Any:
     """The values of a container that `has_labels`."""
-    return _as_numpy(name, data) if (inner := unwrapped(data)) is data else inner
+    return read(name, data) if (inner := unwrapped(data)) is data else inner
 
 
-def read(arguments: Arrays) -> Arrays:
-    """Each argument as a real NumPy array."""
-    return {name: _as_numpy(name, data) for name, data in arguments.items()}
-
-
-def _as_numpy(name: str, data: Any) -> Array:
+def read(name: str, data: Any) -> Array:
     """A real array, without a copy where `data` holds one. Missing values become NaN."""
     if data is None:
         raise not_real(name, None)
@@ -154,5 +149,7 @@ def column_labels(*frames: Any) -> tuple[Any, ...]:
 
 
 def own_name(series: Any) -> tuple[Any, ...]:
-    name = getattr(series, "name", None)
+    name = (
+        None if hasattr(series, "numblocks") else getattr(series, "name", None)
+    )  # Dask's is a key
     return (name,) if isinstance(name, str) and name and len(series.shape) == 1 else ()

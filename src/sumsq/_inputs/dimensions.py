@@ -7,7 +7,7 @@ from typing import Any
 import pandas
 import xarray
 
-from .._types import Array, Arrays, Axes
+from .._base.types import Array, Arrays, Axes
 from . import pairing
 from .comparing import is_equal
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from .._core.terms import LABELS
-from .._libraries import NUMPY, Library, library_of
-from .._types import Arrays
+from .._backends import NUMPY, Library, library_of
+from .._base.samples import LABELS
+from .._base.types import Arrays
 from . import containers, narrowing, pairing
 
 
@@ -28,7 +28,10 @@ def gather(given: Arrays) -> tuple[Library, Arrays]:
         if owner:
             check_same_library(owner, library, name, own)
         library, owner = own, name
-    return library, given | (library.read_host(on_host) if on_host else {})
+    for name, data in on_host.items():
+        traced = library.traced_from_host(data, name in LABELS)
+        on_host[name] = containers.read(name, data) if traced is None else traced
+    return library, given | on_host
 
 
 def _is_container(library: Library, data: Any) -> bool:

@@ -3,9 +3,10 @@
 import sys
 from typing import Any
 
-from .._libraries import NUMPY
-from .._static import Labels, static_labels
-from .._types import Array, Shape
+from .._backends import NUMPY
+from .._base.interrupts import imported
+from .._base.static import Labels, static_labels
+from .._base.types import Array, Shape
 from . import containers, pairing
 from .arguments import Call
 
@@ -15,8 +16,7 @@ def labels_of(call: Call, *series: Any) -> Labels:
         return {}
     along: dict[str, Any] = {"groups": call.labels}
     if call.named is not None:
-        from . import dimensions
-
+        dimensions = imported("sumsq._inputs.dimensions")
         for dim, labels in dimensions.labels_of(call.named, call.layout.merged).items():
             along[dim + "_" * (dim in along and bool(call.labels))] = labels
     elif call.layout.merged == (0,) and call.operands["y_true"].ndim == 2:
@@ -49,8 +49,7 @@ def baseline_by_labels(
 def labelled(result: Array, name: str, call: Call, y_true: Any, y_pred: Any, groups: Any) -> Any:
     """A DataArray for xarray; for pandas, a Series, or a frame of groups by columns."""
     if call.named is not None:
-        from . import dimensions
-
+        dimensions = imported("sumsq._inputs.dimensions")
         return dimensions.labelled(
             result, name, call.named, call.layout.merged, groups, call.labels
         )

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from .._engines import threads
-from .._libraries import NUMPY, library_of
-from .._types import Array
+from .._backends import NUMPY, library_of
+from .._base import threads
+from .._base.interrupts import imported
+from .._base.types import Array
 from . import containers
 
 _MISSING = -1  # out of range, so that it is an error unless its sample is left out
@@ -16,6 +17,7 @@ _PART = 2**17  # labels, which stay in cache
 
 def factorize(name: str, data: Any) -> tuple[Array, tuple[Any, ...]]:
     """A code for each label, and the labels that the codes stand for."""
+    imported("numpy.ma")  # or np.unique would
     if library_of(data) is not NUMPY:
         raise ValueError(
             f"{name} is in {library_of(data).name}, where its labels are not read: pass "

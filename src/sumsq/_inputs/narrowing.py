@@ -1,12 +1,12 @@
-"""Host data as float32 arrays that lose nothing. `_core/wide.py` puts them together again."""
+"""Host data as float32 arrays that lose nothing. `_stats/wide.py` puts them together again."""
 
 import numpy as np
 
-from .._core.terms import SERIES_OPERANDS
-from .._core.wide import EXPONENT, MANTISSA, PARTS
-from .._types import Array, Arrays
+from .._base.types import Array, Arrays
+from .._stats.means import VALUES
+from .._stats.wide import EXPONENT, MANTISSA, PARTS
 
-_SPLIT = (*SERIES_OPERANDS, "baseline", "x", "y", "x_pivots")
+_SPLIT = (*VALUES, "baseline", "x", "y", "x_pivots")
 _MODERATE = 2.0**100  # a weight that float32 holds, with room for a sum
 
 

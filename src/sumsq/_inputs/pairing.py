@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
-from .._types import Arrays
+from .._base.types import Arrays
 from .comparing import as_plain, is_default, is_equal, is_reordered, misplaced
 from .containers import axis_labels, column_labels, dims_of, has_labels, own_name, refuse_factors
 

@@ -2,10 +2,10 @@
 
 import itertools
 
-from .._core.terms import LABELS
-from .._libraries import Library, library_of
-from .._shapes import UNKNOWN, shape_of, size_along, without
-from .._types import Array, Arrays, Axes, Shape
+from .._backends import Library, library_of
+from .._base.samples import LABELS, Samples
+from .._base.shapes import UNKNOWN, shape_of, without
+from .._base.types import Array, Arrays, Axes, Shape
 from . import pairing
 from .axes import GROUP_AXIS, Layout
 
@@ -134,29 +134,13 @@ def _broadcasts(own: Shape, shape: Shape) -> bool:
     return len(own) == len(shape) and all(n in (1, m) for n, m in zip(own, shape, strict=True))
 
 
-def line_up(library: Library, operands: Arrays, layout: Layout) -> Arrays:
-    """The operands with the axes of y_true, and all but the baseline with a value per sample."""
-    xp, shape, arrays = library.xp, operands["y_true"].shape, {}
-    shapes = dict(layout.shapes)
+def samples_of(library: Library, operands: Arrays, layout: Layout) -> Samples:
+    """The operands with the axes of y_true. A part, such as "y_true.1", lies as its whole does."""
+    shape, shapes = shape_of(operands["y_true"]), dict(layout.shapes)
+    arrays: Arrays = {}
+    given: Arrays = {}
     for name, x in operands.items():
-        placed = shapes[name]
-        if x.shape != shape:
-            x = xp.reshape(x, placed)
-            full = [shape[axis] if axis in layout.axes else n for axis, n in enumerate(placed)]
-            if name != "baseline" and tuple(full) != placed:
-                x = xp.broadcast_to(x, tuple(full))
-        arrays[name] = x
-    return arrays
-
-
-def samples_first(library: Library, operands: Arrays, layout: Layout) -> Arrays:
-    """The operands lined up, with all samples along the first axis."""
-    xp, arrays = library.xp, line_up(library, operands, layout)
-    order = layout.axes + without(tuple(range(arrays["y_true"].ndim)), layout.axes)
-    return {
-        name: xp.reshape(
-            xp.permute_dims(x, order),
-            (size_along(x.shape, layout.axes), *without(x.shape, layout.axes)),
-        )
-        for name, x in arrays.items()
-    }
+        role = name.partition(".")[0]
+        own = given if role == "baseline" else arrays
+        own[name] = x if shape_of(x) == shape else library.xp.reshape(x, shapes[role])
+    return Samples(arrays, given, layout.axes, layout.omit_nan, layout.num_groups)

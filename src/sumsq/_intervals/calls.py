@@ -7,14 +7,14 @@ import numpy as np
 
 from .. import _table
 from .._api import decompose
-from .._docstrings import with_arguments_of
+from .._backends import library_of
+from .._base.docstrings import with_arguments_of
+from .._base.static import refuse_tuple_arithmetic
+from .._base.types import Array, Arrays, Axis, NanPolicy, Pooled
 from .._inputs import containers
 from .._inputs.arguments import prepare
 from .._inputs.labelled import labelled
-from .._libraries import library_of
-from .._static import refuse_tuple_arithmetic
-from .._types import Array, Arrays, Axis, NanPolicy, Pooled
-from .passes import Plan, by_chunks, in_memory
+from .passes import Plan, bounds
 
 
 class Interval(NamedTuple):
@@ -135,7 +135,7 @@ def _interval(
     call = prepare(given, *options)
     if clusters is not None and library_of(call.operands["clusters"]).is_lazy:
         raise TypeError("clusters must not be lazy: pass clusters.compute()")
-    plan = Plan(models, float(level), None if call.labels is None else len(call.labels) + 1)
-    found = (by_chunks if call.library.is_lazy else in_memory)(call, plan)
+    plan = Plan(models, float(level), None if call.labels is None else len(call.labels))
+    found = bounds(call, plan)
     series = (given["y_true"], given[models[0]], None)
     return Interval(**{name: labelled(x, name, call, *series) for name, x in found.items()})

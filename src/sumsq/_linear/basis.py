@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._libraries import Library
-from .._types import Array
+from .._backends import Library
+from .._base.types import Array
 
 
 class Basis(NamedTuple):
@@ -42,12 +42,12 @@ def basis_of(library: Library, columns: Array, noise: Array) -> Basis:
     So neither the units of a column matter, nor how nearly collinear it is, short of rounding.
     """
     xp, (height, width) = library.xp, columns.shape
-    if library.can_look and height >= width:
+    if library.values_are_concrete and height >= width:
         is_triangular = height == width and not columns[_below_diagonal(width)].any()
         vectors, triangle = (np.eye(width), columns) if is_triangular else np.linalg.qr(columns)
         if triangle.diagonal().all():
             inverse = np.linalg.inv(triangle)
-            if library.surely(is_kept := noise @ abs(inverse) < 1):
+            if library.known_all_true(is_kept := noise @ abs(inverse) < 1):
                 return Basis(vectors, inverse, is_kept)
 
     slots = min(height, width)

@@ -5,13 +5,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+from .._backends import Library, library_of
+from .._backends.grid import Grid
+from .._base.shapes import shape_of
+from .._base.types import Array, Arrays, Shape
+from .._engines.dask import read_chunks
 from .._inputs import containers
 from .._inputs.gathering import gather, move_to
-from .._libraries import Library, library_of
-from .._libraries.grid import Grid
-from .._routes.chunks import read_chunks
-from .._shapes import shape_of
-from .._types import Array, Arrays, Shape
 from . import factor
 from .factor import Factor
 from .ols import as_tables, by_whole_rows, factor_of

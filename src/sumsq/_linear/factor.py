@@ -4,11 +4,13 @@ import functools
 import math
 from typing import NamedTuple
 
-from .._core.centring import check_weight
-from .._core.statistics import root
-from .._core.terms import keep_and_weight
-from .._libraries import Library
-from .._types import Array, Arrays
+from .._backends import Library
+from .._base.types import Array, Arrays
+from .._dispatch import routes
+from .._stats.squares import root
+from .._stats.statistic import Sample, weight_error
+
+_MOST_ROWS = 2**22  # in a block, since the workspace query of cuSOLVER's QR overflows on tall ones
 
 
 class Factor(NamedTuple):
@@ -23,8 +25,8 @@ class Factor(NamedTuple):
 
 def keep_and_weights(library: Library, samples: Arrays) -> tuple[Array, Array]:
     """Two columns, or None twice where all samples count once."""
-    options = library.cast_operands({k: x for k, x in samples.items() if k not in ("x", "y")})
-    return keep_and_weight(options, library.where)
+    sample = Sample(library, samples)
+    return sample.counts, sample.weight
 
 
 def of_samples(library: Library, samples: Arrays, pivots: Array = None) -> Factor:
@@ -39,7 +41,8 @@ def of_samples(library: Library, samples: Arrays, pivots: Array = None) -> Facto
     else:
         probe = columns = library.where(keep, columns, 0.0)
         count, weight = xp.sum(library.cast(weights != 0)), xp.sum(weights)
-        check_weight(library, weight, samples)
+        if library.values_are_concrete and not weight < math.inf:
+            raise weight_error(samples)
         shares = _shares(library, weights, weight)
     pivots = _pivots(library, probe, shares) if pivots is None else pivots
     rows = columns - pivots
@@ -103,10 +106,10 @@ def merge(library: Library, parts: Factor) -> Factor:
 def by_blocks(library: Library, samples: Arrays) -> Factor:
     columns = 1 + samples["x"].shape[1] + samples["y"].shape[1]
     rows = max(library.qr_block // columns, 16 * (1 + samples["x"].shape[1]))
-    found: Factor = library.fold_rows(
+    found: Factor = routes.array_engine(library).fold(
         lambda block: triangular(library, of_samples(library, block)),
         functools.partial(merge, library),
         samples,
-        rows,
+        min(rows, _MOST_ROWS // 2),
     )
     return found

@@ -5,15 +5,23 @@ from typing import Any, Literal, NamedTuple
 
 from .. import _table
 from .._anova import Anova
-from .._core import statistics
-from .._core.centring import Averages
+from .._backends import NUMPY, Library, library_of
+from .._base.interrupts import imported
+from .._base.shapes import shape_of
+from .._base.static import (
+    Labels,
+    StaticInt,
+    labels_in,
+    refuse_tuple_arithmetic,
+    static_int,
+    static_labels,
+)
+from .._base.types import Array, Arrays
 from .._decomposition import Decomposition
 from .._inputs import containers, pairing
 from .._inputs.gathering import check_same_library, gather
-from .._libraries import NUMPY, Library, library_of
-from .._shapes import shape_of
-from .._static import Labels, Marks, labels_in, marks, refuse_tuple_arithmetic, static_labels
-from .._types import Array, Arrays
+from .._stats.means import Averages
+from .._stats.squares import all_squares, copy_of
 from .predict import MODEL, predict
 from .shares import MAX_SHAPLEY, shares_of
 
@@ -25,8 +33,8 @@ class Fit(NamedTuple):
     """
 
     solution: Arrays
-    has_intercept: Marks
-    is_single: Marks
+    has_intercept: StaticInt
+    is_single: StaticInt
     names: Labels
 
     __add__ = __radd__ = __mul__ = __rmul__ = refuse_tuple_arithmetic  # type: ignore[misc]
@@ -64,7 +72,7 @@ class Fit(NamedTuple):
     @property
     def rank(self) -> Array:
         """How many independent columns were fitted, the intercept among them, as a float."""
-        return self.solution["rank"]
+        return library_of(self.solution["rank"]).run(copy_of, self.solution["rank"])
 
     @property
     def decomposition(self) -> Decomposition:
@@ -126,8 +134,8 @@ class Fit(NamedTuple):
         """
         if not isinstance(smaller, Fit):
             raise TypeError(f"smaller must be a Fit from ols, not {type(smaller).__name__}")
-        library = library_of(self.rank)
-        check_same_library("this fit", library, "smaller", library_of(smaller.rank))
+        library = library_of(self.solution["rank"])
+        check_same_library("this fit", library, "smaller", library_of(smaller.solution["rank"]))
         if self.solution["var_y"].shape != smaller.solution["var_y"].shape:
             raise ValueError("the fits have different numbers of targets: fit both to the same y")
         targets = (labels_in(fit._target_labels()) for fit in (self, smaller))
@@ -139,7 +147,7 @@ class Fit(NamedTuple):
                 "larger.f_test(smaller), on plain arrays if its columns span them"
             )
         gain = library.run(_gain, self._in_working_float(), smaller._in_working_float())
-        return self._as_anova(gain)._replace(is_partial=marks(True))
+        return self._as_anova(gain)._replace(is_partial=static_int(True))
 
     def shares(self, method: Literal["shapley", "sequential"] = "shapley") -> Array:
         """Each column's share of R²; they add up to it.
@@ -162,7 +170,7 @@ class Fit(NamedTuple):
         """
         if method not in ("shapley", "sequential"):
             raise ValueError(f"method must be 'shapley' or 'sequential', not {method!r}")
-        if self.rank.ndim:
+        if self.solution["rank"].ndim:
             raise ValueError("these are stacked fits: call shares inside vmap")
         count = self.solution["x_pivots"].shape[0]
         if method == "shapley" and count > MAX_SHAPLEY:
@@ -173,16 +181,16 @@ class Fit(NamedTuple):
         return self._by_target(self._derive(_shares, predictors=count, method=method))
 
     def __repr__(self) -> str:
-        return _table.represent(self, self.rank)
+        return _table.represent(self, self.solution["rank"])
 
     def __str__(self) -> str:
         return _table.as_text(self)
 
     def _repr_html_(self) -> str | None:
-        return _table.as_html(self, self.rank)
+        return _table.as_html(self, self.solution["rank"])
 
     def _tables(self) -> list[_table.Table] | None:
-        if (solution := _table.on_host(self.solution)) is None or self.rank.ndim:
+        if (solution := _table.on_host(self.solution)) is None or self.solution["rank"].ndim:
             return None
         fit = self._replace(solution=solution)
         names = labels_in(self.names).get("predictors") or [f"x{j}" for j in range(len(fit.coef))]
@@ -202,11 +210,14 @@ class Fit(NamedTuple):
         return [table, *tables, last]
 
     def _derive(self, function: Any, **static: Any) -> Any:
-        return library_of(self.rank).run(function, self._in_working_float(), **static)
+        return library_of(self.solution["rank"]).run(function, self._in_working_float(), **static)
 
     def _in_working_float(self) -> Arrays:
         """A 32-bit fit that was copied to the host, as for printing, is narrower than NumPy's."""
-        if library_of(self.rank) is not NUMPY or self.rank.dtype == NUMPY.dtype:
+        if (
+            library_of(self.solution["rank"]) is not NUMPY
+            or self.solution["rank"].dtype == NUMPY.dtype
+        ):
             return self.solution
         return {k: NUMPY.cast(x) if x.dtype.kind == "f" else x for k, x in self.solution.items()}
 
@@ -220,7 +231,9 @@ class Fit(NamedTuple):
     def _of_intercept(self, name: str, otherwise: float) -> Array:
         first = self.solution[name][..., 0, :]
         return self._by_target(
-            first if self.has_intercept else library_of(first).xp.full_like(first, otherwise)
+            library_of(first).run(copy_of, first)
+            if self.has_intercept
+            else library_of(first).xp.full_like(first, otherwise)
         )
 
     def _p_values(self) -> Array:
@@ -238,13 +251,11 @@ class Fit(NamedTuple):
 
 
 def _of_predictors(library: Library, x: Array, *, skipped: int, is_single: bool) -> Array:
-    return x[..., skipped:, 0 if is_single else slice(None)]
+    return copy_of(library, x[..., skipped:, 0 if is_single else slice(None)])
 
 
 def _two_sided(t: Array, freedom: Array) -> Array:
-    from scipy.special import stdtr
-
-    return 2 * stdtr(freedom, -abs(t))
+    return 2 * imported("scipy.special").stdtr(freedom, -abs(t))
 
 
 def _anova(library: Library, fit: Arrays) -> Arrays:
@@ -263,12 +274,13 @@ def _squares(library: Library, fit: Arrays) -> Arrays:
     pivot, zeros = fit["y_pivots"], library.full(fit["var_p"].shape, 0.0)
     mean_p = fit["mean_y"] - fit["mean_e"]
     cov_pe = -(pivot + mean_p) * fit["mean_e"]  # since the residuals are orthogonal to the fit
-    values = {"y": fit["mean_y"], "p": mean_p, "e": fit["mean_e"], "rr": fit["residual"]}
+    values = {"y": fit["mean_y"], "p": mean_p, "e": fit["mean_e"], "mse": fit["residual"]}
     values |= {s + s: fit["var_" + s] for s in "ype"} | {"yp": fit["var_p"] + cov_pe, "pe": cov_pe}
     count, weight, has_constant = (fit[k][..., None] for k in ("count", "weight", "has_constant"))
     averages = Averages(count, weight, {"y": pivot, "p": pivot, "e": zeros}, values)
-    centred, uncentred = (statistics.all_squares(library, averages, b) for b in (None, zeros))
+    centred, uncentred = (all_squares(library, averages, b) for b in (None, zeros))
     squares = {k: library.xp.where(has_constant != 0, x, uncentred[k]) for k, x in centred.items()}
+    squares = {name: x + zeros for name, x in squares.items()}
     return squares | {"fitted_means": has_constant + zeros}
 
 

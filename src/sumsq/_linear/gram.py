@@ -9,8 +9,9 @@ import math
 
 import numpy as np
 
-from .._libraries import NUMPY
-from .._types import Array, Arrays
+from .._backends import NUMPY
+from .._base.interrupts import imported
+from .._base.types import Array, Arrays
 from . import factor
 from .basis import Rounding
 from .factor import Factor
@@ -37,7 +38,7 @@ def tall_factor(samples: Arrays) -> Factor | None:
 
 @functools.lru_cache(32)
 def _fractions(count: int) -> Array:
-    return np.sort(np.random.default_rng(0).random(count))
+    return np.sort(imported("numpy.random").default_rng(0).random(count))
 
 
 def _plain_guess(probe: Factor) -> Guess | None:
@@ -93,7 +94,7 @@ def _checked(guess: Guess, sums: Sums) -> Factor | None:
         return None
     correction = found[1].T @ (crossed / scale[:, None])
     missed = np.vecdot(correction.T, correction.T)
-    if not NUMPY.surely(missed <= 15 * (squares - missed)):
+    if not NUMPY.known_all_true(missed <= 15 * (squares - missed)):
         return None
     rows = found[0] * lengths if guess.back is None else (found[0] * lengths) @ guess.back
     rows = np.concat([rows, rows @ guess.coef + correction], axis=1)

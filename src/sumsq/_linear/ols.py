@@ -1,19 +1,19 @@
 """`ols`: checks its arguments, and picks the way to the factor."""
 
-import math
 from typing import Any
 
 import numpy as np
 
-from .._core import wide
+from .._backends import NUMPY, Library, library_of
+from .._base.interrupts import imported
+from .._base.shapes import UNKNOWN, shape_of
+from .._base.static import static_int, static_labels
+from .._base.types import Arrays
+from .._dispatch import routes
 from .._inputs import containers, pairing
 from .._inputs.gathering import gather
 from .._inputs.placing import role_of
-from .._libraries import NUMPY, Library, library_of
-from .._routes.summarize import run_on
-from .._shapes import UNKNOWN, shape_of
-from .._static import marks, static_labels
-from .._types import Arrays
+from .._stats import wide
 from . import factor, gram, shifts
 from .basis import Rounding
 from .factor import Factor
@@ -50,15 +50,12 @@ def ols(x: Any, y: Any, *, intercept: bool = True, weights: Any = None, where: A
         rounding = rounding._replace(of_value=Rounding.of(NUMPY).of_value)
     model = Model(bool(intercept), rounding, not library.is_double)
     if library.is_lazy:
-        from .chunks import solve_chunks
-
-        solution = solve_chunks(samples, model)
+        solution = imported("sumsq._linear.chunks").solve_chunks(samples, model)
     else:
-        elements = math.prod(samples["x"].shape)
-        solution = run_on(library, _solve, samples, elements, model=model)
+        solution = routes.run(library, _solve, samples, model=model)
     predictors = containers.column_labels(x) or containers.own_name(x)
     labels = static_labels({"predictors": predictors, "columns": containers.column_labels(y)})
-    return Fit(solution, marks(model.intercept), marks(arrays["y"].ndim == 1), labels)
+    return Fit(solution, static_int(model.intercept), static_int(arrays["y"].ndim == 1), labels)
 
 
 def _by_role(given: Arrays, arrays: Arrays) -> Arrays:

@@ -1,12 +1,10 @@
 """Fitted values at new rows."""
 
-import math
-
-from .._core import wide
+from .._backends import Library
+from .._base.interrupts import imported
+from .._base.types import Array, Arrays
 from .._inputs.gathering import move_to
-from .._libraries import NUMPY, Library
-from .._types import Array, Arrays
-from . import narrow
+from .._stats import wide
 
 _ROWS = ("x_pivots", "y_pivots", "at_pivots", "var_y")
 MODEL = ("coef", *_ROWS, "x_rests")  # what it takes of a solution
@@ -15,17 +13,7 @@ MODEL = ("coef", *_ROWS, "x_rests")  # what it takes of a solution
 def predict(library: Library, arrays: Arrays, is_single: bool) -> Array:
     """`arrays` has the `MODEL`, and rows in "x"."""
     if library.is_lazy:
-        from .chunks import predict_chunks
-
-        return predict_chunks(arrays, is_single)
-    # XLA makes short work of small products, so it keeps them up to a larger size.
-    views = library.host_views(arrays, math.prod(arrays["x"].shape) // 16)
-    if views is not None and views["coef"].ndim == 2 and not views["x_rests"].size:
-        x, model = _rows_and_model(NUMPY, views)
-        suits_blas = x.dtype == NUMPY.dtype and x.shape[1] >= 8
-        if not suits_blas and narrow.serves(x, model["slopes"].shape[1]):
-            fitted = narrow.predictions(x, model)
-            return library.from_views({"fitted": fitted[:, 0] if is_single else fitted})["fitted"]
+        return imported("sumsq._linear.chunks").predict_chunks(arrays, is_single)
     return library.run(_by_product, move_to(library, arrays), is_single=is_single)
 
 
@@ -48,7 +36,7 @@ def _by_product(library: Library, arrays: Arrays, *, is_single: bool) -> Array:
         rows = [xp.reshape(part, x.shape) for part in wide.parts_of(arrays, "x")]
         pivots = [part[..., None, :] for part in wide.parts_of(arrays, "x_pivots")]
         fitted = y_pivots + (wide.difference(library, rows, pivots + rests) @ slopes + at_pivots)
-    elif x.dtype == library.dtype and library.surely(
+    elif x.dtype == library.dtype and library.known_all_true(
         cancelled <= 16 * (abs(y_pivots) + var_y**0.5)
     ):
         # Without the pivots, at most four bits are lost, and BLAS reads the rows as they lie.

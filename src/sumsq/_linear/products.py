@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core.terms import all_count_once
-from .._libraries import NUMPY
-from .._libraries.numpy import BFLOAT16
-from .._types import Array, Arrays
+from .._backends import NUMPY
+from .._base.samples import all_count_once
+from .._base.types import Array, Arrays
+from .._dispatch import routes
 from . import factor, narrow
 
 _BLOCK = 2**17  # elements
@@ -32,10 +32,8 @@ class Sums(NamedTuple):
 
 def add_up(samples: Arrays, guess: Guess, unit: float) -> Sums:
     """Any weights are taken in this `unit`, so that the products stay in range."""
-    if guess.forward is None and narrow.serves(
-        samples["x"], guess.coef.shape[1], *samples.values()
-    ):
-        count, weight, means = narrow.products(samples, guess.pivots, guess.coef, unit)
+    if guess.forward is None and (engine := routes.products_engine(NUMPY, samples)):
+        count, weight, means = narrow.products(engine, samples, guess.pivots, guess.coef, unit)
         return Sums(count, weight, means[:-1, :-1], means[:-1, -1:], means[-1, -1:])
     return _by_blocks(samples, guess, unit)
 
@@ -51,7 +49,7 @@ def _by_blocks(samples: Arrays, guess: Guess, unit: float) -> Sums:
     memory = np.ones((rows, width + targets), order="F" if width < 32 else "C")
     for block in NUMPY.chunks(samples, rows):
         table = memory[: len(block["x"])]
-        table[:, 1:width], table[:, width:] = _readable(block["x"]), _readable(block["y"])
+        table[:, 1:width], table[:, width:] = NUMPY.readable(block["x"]), NUMPY.readable(block["y"])
         table -= guess.pivots
         keep, weights = factor.keep_and_weights(NUMPY, block)
         count += len(table) if keep is None else np.count_nonzero(keep)
@@ -69,7 +67,3 @@ def _by_blocks(samples: Arrays, guess: Guess, unit: float) -> Sums:
         squares += np.vecdot(residuals.T, residuals.T)
     total = weight if all_count_once(samples, False) else weight / unit
     return Sums(count, weight, products / total, crossed / total, squares / total)
-
-
-def _readable(x: Array) -> Array:
-    return NUMPY.cast(x) if x.dtype == BFLOAT16 else x

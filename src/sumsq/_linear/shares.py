@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from .._core.statistics import ratio
-from .._libraries import Library
-from .._types import Array, Arrays
+from .._backends import Library
+from .._base.types import Array, Arrays
+from .._stats.squares import ratio
 from .basis import basis_of, by_column
 
 MAX_SHAPLEY = 20  # predictors: time and memory double with each

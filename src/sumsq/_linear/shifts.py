@@ -1,19 +1,20 @@
 """Wide columns in a float32 library: they are factored about shifts, which join the pivots."""
 
-from .._core import wide
+from .._backends import Library
+from .._base.samples import Samples
+from .._base.types import Array, Arrays
+from .._dispatch.centred import Counting
 from .._inputs.narrowing import low_parts
-from .._libraries import Library
-from .._routes.centred import Samples
-from .._types import Array, Arrays
+from .._stats import wide
 from .factor import Factor
 
 
 def centred(library: Library, samples: Arrays) -> tuple[Arrays, Array]:
     """Ordinary samples with the "shift" of `[1 x y]` in two rows, and the weights' power of 2."""
-    xp, counting = library.xp, Samples.of(library, samples, (0,))
+    xp, counting = library.xp, Counting.of(library, Samples(samples, {}, (0,)))
     (x, x_shift), (y, y_shift) = (counting.centred(wide.parts_of(samples, name)) for name in "xy")
     shift = xp.concat([library.full((2, 1), 0.0), xp.concat(x_shift), xp.concat(y_shift)], axis=1)
-    return counting.options | {"x": x, "y": y, "shift": shift}, counting.power
+    return counting.options.arrays | {"x": x, "y": y, "shift": shift}, counting.power
 
 
 def unshifted(library: Library, factor: Factor, shift: Array) -> tuple[Factor, Array]:

@@ -1,11 +1,12 @@
 """From a factor to the arrays of a `Fit`."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
-from .._core.statistics import in_range, root
-from .._libraries import Library
-from .._types import Array, Arrays
+from .._backends import Library
+from .._base.types import Array, Arrays
+from .._stats.squares import in_range, root
 from . import factor as factors
 from .basis import Basis, Rounding, basis_of, without_span
 from .factor import Factor
@@ -38,6 +39,7 @@ def solve(library: Library, factor: Factor, shift: Array = None, *, model: Model
     factor, rests = unshifted(library, factor, shift)
     if model.is_float32 and library.is_double:
         rests = rests_in_float32(library, factor.pivots)
+    library = replace(library, rounds_to_float32=True) if model.is_float32 else library
     found = _results(library, factor, design_of(library, factor, model), model.intercept)
     return with_rests(library, found, rests)
 
@@ -154,7 +156,7 @@ def _results(library: Library, factor: Factor, design: Design, intercept: bool) 
 
 def _quotient(library: Library, a: Array, b: Array) -> Array:
     """With gradient 0 where `b` is 0 or NaN."""
-    if library.surely(is_smooth := b > 0):
+    if library.known_all_true(is_smooth := b > 0):
         return a / b
     quotient = library.divide(a, library.xp.where(is_smooth, b, 1.0))
     return library.xp.where(is_smooth, quotient, library.constant(a) / library.constant(b))

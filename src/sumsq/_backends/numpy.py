@@ -1,0 +1,149 @@
+"""NumPy, the one library whose values can be looked at for free."""
+
+import functools
+import math
+import types
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from .._base.types import Array, Arrays, Axes, Shape
+from .base import Library
+from .memory import Memory, layout_of, pattern_of
+
+# NumPy has no bfloat16: tensors of it are viewed as their bits under this dtype.
+BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
+
+
+class NumPy(Library):
+    values_are_concrete: ClassVar[bool] = True
+
+    @property
+    def chunk(self) -> float:
+        return 2**15
+
+    @property
+    def memory(self) -> Memory:
+        return NUMPY_MEMORY
+
+    def host_views(self, arrays: Arrays) -> Arrays:
+        return arrays
+
+    def from_views(self, results: Arrays) -> Arrays:
+        return results
+
+    def from_host(self, x: Array) -> Array:
+        return x
+
+    def to_host(self, x: Array) -> Array:
+        return np.asarray(x)
+
+    def unwrap(self, x: Array) -> Array:
+        return x[()]
+
+    def drop_axes(self, x: Array, axes: Axes) -> Array:
+        return x.squeeze(axes)[()]
+
+    def is_coarse(self, x: Array) -> bool:
+        return bool(x.dtype.kind in "fV" and x.itemsize < 8)
+
+    def is_integral(self, x: Array) -> bool:
+        return x.dtype.kind in "biu" or x.size == 0  # an empty list becomes floats
+
+    def readable(self, x: Array) -> Array:
+        """In a dtype that NumPy can convert."""
+        if x.dtype == BFLOAT16:
+            return (x.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+        return x
+
+    def cast(self, x: Array) -> Array:
+        return self.readable(x).astype(np.float64, order="C", copy=False)
+
+    def full(self, shape: Shape, value: float) -> Array:
+        return np.full(shape, value, np.float64) if value else np.zeros(shape)
+
+    def where(self, condition: Array, chosen: Array, other: Array) -> Array:
+        if isinstance(chosen, np.ndarray) and self.known_all_true(condition):
+            return chosen
+        if isinstance(other, float) and other == 0:
+            if isinstance(chosen, float) and chosen == 1:
+                return condition.astype(np.float64)
+            # np.where branches on each element, which is slow under a random mask.
+            return (np.asarray(chosen).view(np.int64) * condition.astype(np.int64)).view(np.float64)
+        return np.where(condition, chosen, other)
+
+    def known_all_true(self, condition: Array) -> bool:
+        return bool(np.count_nonzero(condition) == condition.size)
+
+    def sum_products(self, terms: Iterable[tuple[Any, ...]], axis: int) -> Arrays:
+        # The ufuncs themselves: np.sum's wrapper takes longer than a small sum does.
+        ufuncs: dict[int, Any] = {1: np.add.reduce, 2: np.vecdot}
+        return {name: ufuncs[len(x)](*x, axis=axis, keepdims=True) for name, *x in terms}
+
+    def sum_by_index(self, x: Array, index: Array, size: int) -> Array:
+        width = math.prod(x.shape[1:])
+        if width != 1:  # ufunc.at is fast along one axis only
+            index = (index[:, None] * width + np.arange(width)).ravel()
+        sums = np.zeros(size * width, x.dtype)
+        np.add.at(sums, index, x.ravel())
+        return sums.reshape(size, *x.shape[1:])
+
+
+class NumPyMemory:
+    """It serves CuPy too, whose arrays differ in their addresses."""
+
+    xp: Any = np
+
+    def kind_of(self, arrays: Sequence[Any]) -> Hashable | None:
+        kinds: list[Hashable] = []
+        lengths: Shape = ()
+        for x in arrays:
+            if not isinstance(x, self.xp.ndarray):
+                return None
+            layout = x.flags.c_contiguous or layout_of(x.shape, x.strides, x.itemsize)
+            kinds.append((type(x), x.dtype, x.ndim, layout))
+            lengths += x.shape
+        return tuple(kinds), pattern_of(lengths)
+
+    def dtype(self, x: Array) -> str:
+        return _name_of(x.dtype)
+
+    def address(self, x: Array) -> int:
+        return int(x.ctypes.data)
+
+    def words(self, arrays: Sequence[Array]) -> list[int]:
+        return [word for x in arrays for word in (self.address(x), *x.strides)]
+
+    def unit(self, itemsize: int) -> int:
+        return 1
+
+    def empty(self, shape: Sequence[int]) -> Array:
+        return self.xp.empty(shape)
+
+    def empty_like(self, x: Array) -> Array:
+        return self.xp.empty_like(x)
+
+    def maker(self, shape: Shape, moved: int) -> Callable[[], Array]:
+        order = (*range(moved, len(shape)), *range(moved))
+        return lambda: self.empty(shape).transpose(order) if moved else self.empty(shape)
+
+
+@functools.cache
+def _name_of(dtype: Any) -> str:
+    return "bfloat16" if dtype == BFLOAT16 else dtype.name if dtype.isnative else "swapped"
+
+
+def _sum(x: Array, axis: Any = None, keepdims: Any = False) -> Array:
+    return np.add.reduce(x, axis, keepdims=keepdims)
+
+
+def _stack(arrays: list[Array], axis: int = 0) -> Array:
+    return np.stack(arrays, axis) if axis else np.array(arrays)
+
+
+# NumPy, less two wrappers that outlast their work on small arrays, and with a name that 2.0 lacks.
+_NAMESPACE = types.ModuleType("numpy")
+vars(_NAMESPACE).update(vars(np), sum=_sum, stack=_stack, cumulative_sum=np.cumsum)
+NUMPY = NumPy(_NAMESPACE, None, np.float64)
+NUMPY_MEMORY = NumPyMemory()

@@ -1,0 +1,316 @@
+"""What the LLVM and CUDA engines share: a plan for each kind of call, which then only launches.
+
+A plan is a chain of stages. Where one kernel should not read all of an output's samples, they are
+cut into shares, and the next stage combines the shares' summaries. A last one pools the outputs.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, TypeAlias
+
+import numpy as np
+
+from .._backends.memory import SHORT, Memory
+from .._base.samples import Samples
+from .._base.shapes import without
+from .._base.types import Array, Arrays, Axes, Shape
+from .._stats.means import Means
+from .._stats.statistic import Finish, Statistic, as_it_is, as_samples, product, weight_error
+from .array_api import ArrayApi
+from .interface import Engine, Pooling
+from .kernel import ITEMSIZES, Kernel, Place, Space, arrange, trace
+
+# Takes the words, the number of shares, the shape, and the arrays to keep alive meanwhile.
+# Returns whether a weight is known to be invalid.
+Launch: TypeAlias = Callable[[list[int], int, Shape, Any], Any]
+# From the arrays of a call, those with a value for each output last, to its results.
+Plan: TypeAlias = Callable[[Sequence[Array]], Arrays]
+
+_TABLE = ""
+
+_plans: dict[Any, Plan] = {}
+
+
+@dataclass(frozen=True)
+class Compiled(Engine):
+    memory: Memory
+    others: ArrayApi  # for what takes no plan: groups and folds
+
+    undivided: ClassVar[int]  # elements, up to which there is never more than one share
+
+    def compile(self, kernel: Kernel) -> Launch:
+        raise NotImplementedError
+
+    def shares(self, stage: "Stage", samples: int, outputs: int, launches: int) -> int:
+        """Into how many parts to cut each output's samples, with so many launches left."""
+        raise NotImplementedError
+
+    def launches(self, shape: Shape) -> int:
+        """How many a call may take."""
+        return 64
+
+    def reads(self, x: Array) -> bool:
+        return self.memory.dtype(x) in ITEMSIZES
+
+    def sum(
+        self,
+        statistic: Statistic,
+        samples: Samples,
+        finish: Finish = as_it_is,
+        pooling: Pooling | None = None,
+    ) -> Arrays:
+        if samples.num_groups is not None:
+            return self.others.sum(statistic, samples, finish, pooling)
+        results = self._run(self.plan_sum, samples, statistic, finish, pooling)
+        return {name: self.others.library.unwrap(x) for name, x in results.items()}
+
+    def map(self, statistic: Statistic, samples: Samples, like: str | None = None) -> Arrays:
+        return self._run(self.plan_map, samples, statistic, like)
+
+    def apply(self, finish: Finish, given: Arrays, ndim: int) -> Arrays:
+        return self._run(self._plan_apply, Samples({}, given, ()), finish, ndim)
+
+    def fold(
+        self,
+        function: Callable[[Arrays], Any],
+        merge: Callable[[Any], Any],
+        arrays: Arrays,
+        rows: int,
+    ) -> Any:
+        return self.others.fold(function, merge, arrays, rows)
+
+    def _run(self, make: Callable[..., Plan], samples: Samples, *options: Any) -> Arrays:
+        arrays = list(samples.together().values())
+        roles = (*samples.arrays, None, *samples.given, *samples[2:])
+        key = (make.__name__, self, options, roles, self.memory.kind_of(arrays))
+        if (plan := _plans.get(key)) is None:
+            plan = make(samples, arrays, *options)
+            if key[-1] is not None:
+                _plans[key] = plan
+        return plan(arrays)
+
+    def plan_sum(
+        self,
+        samples: Samples,
+        arrays: Sequence[Array],
+        statistic: Statistic,
+        finish: Finish,
+        pooling: Pooling | None,
+    ) -> Plan:
+        """`sum` for calls of this kind. `arrays` may lack axes of length 1 that `samples` has."""
+        space = space_of(self.memory, samples, arrays, samples.shape)
+        return Stage(self, space, statistic, finish, pooling, tuple(samples.arrays)).plan
+
+    def _plan_apply(
+        self, samples: Samples, arrays: Sequence[Array], finish: Finish, ndim: int
+    ) -> Plan:
+        space = space_of(self.memory, samples, arrays, tuple(arrays[0].shape[:ndim]))
+        run = Stage(self, space, None, finish, None, ()).run
+        return lambda arrays: run(self.memory.words(arrays), arrays[0].shape[:ndim], 1, arrays)
+
+    def plan_map(
+        self, samples: Samples, arrays: Sequence[Array], statistic: Statistic, like: str | None
+    ) -> Plan:
+        memory, model = self.memory, None if like is None else list(samples.arrays).index(like)
+
+        def empty(arrays: Sequence[Array]) -> Array:
+            return (
+                memory.empty(arrays[0].shape) if model is None else memory.empty_like(arrays[model])
+            )
+
+        space = space_of(self.memory, samples, arrays, samples.shape)
+        stage = Stage(self, space, statistic, as_it_is, None, ())
+        terms = {k: product(x) for k, x in stage.formulas.terms.items() if k != "weight"}
+        example = empty(arrays)
+        starts = [space.words + k * (1 + example.ndim) for k in range(len(terms) + 1)]
+        places = [_place(memory, example, word, samples.shape, len(space.shape)) for word in starts]
+        maps = list(zip(places, terms.values(), strict=False))
+        launch = self.compile(
+            arrange(stage.formulas._replace(terms={}), space, starts[-1], [], maps)
+        )
+
+        def plan(arrays: Sequence[Array]) -> Arrays:
+            results = {name: empty(arrays) for name in terms}
+            shape, held = arrays[0].shape, (*arrays, *results.values())
+            launch(memory.words(held), stage.shares(shape, 64), shape, held)
+            return results
+
+        return plan
+
+
+def space_of(memory: Memory, samples: Samples, arrays: Sequence[Array], shape: Shape) -> Space:
+    places, word = [], 0
+    for x, lined_up in zip(arrays, samples.together().values(), strict=True):
+        places.append(_place(memory, x, word, tuple(lined_up.shape), len(shape)))
+        word += 1 + x.ndim
+    given = dict(zip(samples.given, places[len(samples.arrays) :], strict=True))
+    by_role = dict(zip(samples.arrays, places, strict=False))
+    return Space(shape, samples.axes, by_role, given, word, samples.omit_nan)
+
+
+def _place(memory: Memory, x: Array, word: int, shape: Shape, ndim: int) -> Any:
+    """Of `x`, reshaped to `shape` by axes of length 1. Axes beyond `ndim` are fields."""
+    dtype, own = memory.dtype(x), memory.words([x])
+    unit = memory.unit(ITEMSIZES[dtype])
+    longer = iter([axis + 1 for axis, n in enumerate(x.shape) if n > 1])
+    at = [next(longer) if n > 1 else None for n in shape]
+    strides = [word + k if k and own[k] else None for k in at]
+    example = tuple([unit * own[k] if k else 0 for k in at[:ndim]])
+    place = Place(dtype, word, unit, tuple(strides[:ndim]), example)
+    return _fields(place, shape[ndim:], strides[ndim:])
+
+
+def _fields(place: Place, shape: Shape, strides: Sequence[int | None]) -> Any:
+    fields = np.empty(shape, object)
+    for index in np.ndindex(shape):
+        field = [(word, k) for word, k in zip(strides, index, strict=True) if word and k]
+        fields[index] = place._replace(field=tuple(field))
+    return fields if shape else fields[()]
+
+
+class Allocation(NamedTuple):
+    """A new array of shape `(*fields, *outputs)`, so that each field's outputs lie side by side."""
+
+    name: str  # of a result, which has its fields last; or `_TABLE`, whose rows are results
+    fields: Shape
+    values: list[Any]
+
+
+class Stage:
+    """One statistic over one space. Kernels are compiled when a call first needs them.
+
+    `roles` are those whose weights are checked.
+    """
+
+    def __init__(
+        self,
+        engine: Compiled,
+        space: Space,
+        statistic: Statistic | None,
+        finish: Finish,
+        pooling: Pooling | None,
+        roles: tuple[str, ...],
+    ) -> None:
+        self.engine, self.space, self.statistic, self.finish = engine, space, statistic, finish
+        self.pooling, self.roles = pooling, roles
+        self.formulas = trace(statistic, space, finish)
+        self.kept = without(tuple(range(len(space.shape))), space.axes)
+        results = self.formulas.results
+        if pooling or len(results) > 3:  # in one piece, which is large enough for huge pages
+            self.allocations = [Allocation(_TABLE, (len(results),), [*results.values()])]
+        else:
+            self.allocations = [
+                Allocation(name, np.shape(x), list(np.array(x, object).flat))
+                for name, x in results.items()
+            ]
+        self.kernel = self._arranged(self.allocations, None)
+        self._makers = functools.lru_cache(16)(self._makers_for)
+
+    def _outputs_of(self, shape: Shape) -> Shape:
+        return tuple([shape[axis] for axis in self.kept])
+
+    def plan(self, arrays: Sequence[Array]) -> Arrays:
+        shape = arrays[0].shape
+        return self.run(
+            self.engine.memory.words(arrays), shape, self.engine.launches(shape), arrays
+        )
+
+    def run(self, words: list[int], shape: Shape, launches: int, held: Any) -> Arrays:
+        engine, outputs = self.engine, self._outputs_of(shape)
+        if (shares := self.shares(shape, launches)) > 1:
+            table = engine.memory.empty((len(self.formulas.summary), shares, *outputs))
+            words, held = words + engine.memory.words((table,)), (held, table)
+            self._summarize_shares(words, shares, shape, held)
+            return self._combine.run(words, (shares, *outputs), launches - 1, held)
+
+        results: Arrays = {}
+        own: list[int] = []
+        for name, make, strides in self._makers(outputs):
+            results[name] = x = make()
+            own += (engine.memory.address(x), *strides)
+        if self._finish_all(words + own, 1, shape, (held, results)):
+            raise weight_error(self.roles)
+        if self.pooling:
+            return self._pool.run(own, outputs, launches - 1, results)
+        return dict(zip(self.formulas.results, x, strict=True)) if name == _TABLE else results
+
+    def shares(self, shape: Shape, launches: int) -> int:
+        if (size := math.prod(shape)) <= self.engine.undivided or self.statistic is None:
+            return 1
+        outputs = math.prod(self._outputs_of(shape))
+        return self.engine.shares(self, size // outputs, outputs, launches)
+
+    def _makers_for(self, outputs: Shape) -> list[tuple[str, Callable[[], Array], list[int]]]:
+        """For each allocation: its name, how to make it, and the words of its strides."""
+        makers, unit = [], self.engine.memory.unit(8)
+        for name, fields, _ in self.allocations:
+            shape = (*fields, *outputs)
+            strides = [8 // unit * math.prod(shape[k + 1 :]) for k in range(len(shape))]
+            moved = 0 if name == _TABLE else len(fields)
+            makers.append((name, self.engine.memory.maker(shape, moved), strides))
+        return makers
+
+    @functools.cached_property
+    def _finish_all(self) -> Launch:
+        return self.engine.compile(self.kernel)
+
+    @functools.cached_property
+    def _summarize_shares(self) -> Launch:
+        summary = self.formulas.summary
+        table = Allocation(_TABLE, (len(summary),), list(summary.values()))
+        return self.engine.compile(self._arranged([table], self.space.words + 2))
+
+    @functools.cached_property
+    def _combine(self) -> "Stage":
+        assert self.statistic is not None
+        space, names = self.space, list(self.formulas.summary)
+        shape = (SHORT, *[space.shape[axis] for axis in self.kept])
+        table = self._dense(space.words, shape, range(len(shape)), (len(names),))
+
+        def beside_shares(x: Any) -> Any:
+            if isinstance(x, np.ndarray):
+                return np.frompyfunc(beside_shares, 1, 1)(x)
+            return x._replace(
+                strides=(None, *[x.strides[axis] for axis in self.kept]),
+                example=(0, *[x.example[axis] for axis in self.kept]),
+            )
+
+        arrays = as_samples(dict(zip(names, table, strict=True)))
+        given = {name: beside_shares(x) for name, x in space.given.items()}
+        space = Space(shape, (0,), arrays, given, space.words + 2 + len(shape))
+        statistic = self.statistic.combined(tuple(arrays)[:-1])
+        return Stage(self.engine, space, statistic, self.finish, self.pooling, self.roles)
+
+    @functools.cached_property
+    def _pool(self) -> "Stage":
+        assert self.pooling is not None
+        names, shape = list(self.formulas.results), without(self.space.shape, self.space.axes)
+        table = self._dense(0, shape, range(len(shape)), (len(names),))
+        arrays = as_samples(dict(zip(names, table, strict=True)))
+        space = Space(shape, self.pooling.axes, arrays, {}, 2 + len(shape))
+        return Stage(self.engine, space, Means(tuple(arrays)[:-1]), self.pooling.finish, None, ())
+
+    def _arranged(self, allocations: list[Allocation], share: int | None) -> Kernel:
+        stores, word = list[tuple[Place, Any]](), self.space.words
+        for _, fields, values in allocations:
+            places = self._dense(word, self.space.shape, self.kept, fields, share)
+            stores += zip(places, values, strict=True)
+            word += 1 + len(fields) + (share is not None) + len(self.kept)
+        is_checked = share is None and {"weights", "numeric_where"} & set(self.roles)
+        is_valid = self.formulas.summary["weight"] < math.inf if is_checked else None
+        return arrange(self.formulas, self.space, word, stores, [], is_valid)
+
+    def _dense(
+        self, word: int, shape: Shape, axes: Axes | range, fields: Shape, share: int | None = None
+    ) -> list[Place]:
+        """The fields of a new array: its axes are those, any shares, and `axes` of the space."""
+        first = word + 1 + len(fields) + (share is not None)
+        strides: list[int | None] = [None] * len(shape)
+        example, unit = [0] * len(shape), self.engine.memory.unit(8)
+        for k, axis in enumerate(axes):
+            strides[axis], example[axis] = first + k, 8 * math.prod(shape[a] for a in axes[k + 1 :])
+        place = Place("float64", word, unit, tuple(strides), tuple(example), share=share)
+        found = _fields(place, fields, range(word + 1, first)[: len(fields)])
+        return list(found.flat) if fields else [found]

@@ -1,0 +1,264 @@
+"""A kernel as LLVM IR. A task takes one share of a tile of outputs through all its rounds.
+
+The tile's centres and sums stay in a scratch buffer, in cache. A pass reads the samples block by
+block, and each block in strips: down one output, or down a vector of outputs.
+"""
+
+import contextlib
+import functools
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+from ..._base.types import Axes
+from ..expression import Expression
+from ..kernel import A_FEW, ALL, ITEMSIZES, LAST_ROUND, ONE_SAMPLE, Kernel, Place
+from .builder import Function, Int
+from .vectors import ZEROS, Vectors
+
+SCRATCH = 2**16  # doubles
+TILE = 2048  # outputs
+_BLOCK = 4096  # elements, which stay in the first cache
+_AHEAD = 4096  # bytes
+_CACHED = 2**15  # elements, below which asking for them ahead only costs time
+
+
+class Addresses:
+    """The arithmetic on a kernel's words. Its own three are: job, jobs, and the scratch."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel, self.function = kernel, Function()
+
+    def length(self, *runs: Axes) -> Int:
+        words = [self.function.word(k) for run in runs for k in self.kernel.length_words(run)]
+        return functools.reduce(operator.mul, words or [self.function.int(1)])
+
+    def stride(self, place: Place, run: Axes) -> Int:
+        """In bytes, and a constant where it can be."""
+        if (step := place.step(run)) is not None:
+            return self.function.int(step * ITEMSIZES[place.dtype])
+        return self.function.word(place.stride(run)) * place.unit
+
+    def origin(self, place: Place) -> Int:
+        address = self.function.word(place.address)
+        for word, index in place.field:
+            address += self.function.word(word) * (index * place.unit)
+        return address
+
+    def moved(self, place: Place, address: Int, indices: dict[Axes, Int]) -> Int:
+        for run, index in indices.items():
+            address += index * self.stride(place, run) if place.stride(run) else 0
+        return address
+
+    def unravel(self, flat: Int, runs: list[Axes]) -> dict[Axes, Int]:
+        indices = {}
+        for run in runs[:0:-1]:
+            indices[run], flat = flat % self.length(run), flat // self.length(run)
+        return indices | dict.fromkeys(runs[:1], flat)
+
+
+class Loops(Addresses):
+    def __init__(self, kernel: Kernel) -> None:
+        super().__init__(kernel)
+        self.formulas, self.invariants = kernel.formulas, kernel.invariants()
+        self.down, self.across = kernel.samples[-1], kernel.outputs[-1]
+        self.lanes = 8 if self.across else 1  # of outputs
+        self.together = 16 if self.across else 1  # outputs whose slots lie side by side
+        slots = [("sum", name) for name in self.formulas.terms]
+        slots += [("centre", name) for name in self.formulas.start]
+        self.slots: dict[Any, int] = {slot: k for k, slot in enumerate(slots)}
+        for x in self.invariants:
+            self.slots[id(x)] = self.slots.get((x.operation, x.source), len(self.slots))
+        self.read = kernel.places()
+
+    def text(self) -> str:
+        """It returns 1 if some output is not valid."""
+        f, kernel = self.function, self.kernel
+        shares, job, jobs, self.scratch = (f.word(kernel.header + k) for k in range(4))
+        width, samples = self.length(self.across), self.length(*kernel.samples)
+        tiles = width.parts_of(min(TILE, SCRATCH // max(1, len(self.slots)) // 16 * 16))
+        tile = width.parts_of(tiles).parts_of(16) * 16
+        tasks = self.length(*kernel.outputs[:-1]) * tiles * shares
+        size = self.length(*kernel.samples, *kernel.outputs)
+        self.is_large = f.int(0).where(size < _CACHED, 1)
+        self.is_invalid = f.variable("i64", 0)
+        with f.range(tasks * job // jobs, tasks * (job + 1) // jobs) as task:
+            row, self.share = task // tiles // shares, task // tiles % shares
+            first = task % tiles * tile
+            self.columns = (width - first).at_most(tile)
+            self.corner = self.unravel(row, kernel.outputs[:-1]) | {self.across: first}
+            # Shares start at whole cache lines.
+            start, stop = (samples * (self.share + k) // shares // 16 * 16 for k in (0, 1))
+            self._task(start, stop.where(self.share + 1 < shares, samples))
+        return f.text(self.is_invalid.int())
+
+    def _task(self, start: Int, stop: Int) -> None:
+        f, formulas = self.function, self.formulas
+        if formulas.is_settled is None:
+            self._pass(start, stop)
+            self._finish()
+            return
+        with self._each_vector() as (vectors, column):
+            for name, number in formulas.start.items():
+                self._keep(vectors, ("centre", name), column, vectors.number(number))
+        round_ = f.variable("i64", formulas.first_round)
+        with f.repeat_while(lambda: round_.int() < LAST_ROUND + 1):
+            # The mean of k among n samples is within (n / k - 1) variances, so n / 15 cannot fail.
+            now, size = round_.int(), stop - start
+            few = size // 15 + (1 if formulas.first_round == ONE_SAMPLE else 4)
+            few = f.int(1).where(now < A_FEW, few.at_most(64).at_most(size))
+            self._pass(start, start + few.where(now < ALL, size))
+            round_.set(now + 1)
+            with f.when(f.int(A_FEW) < now):
+                round_.set((now + 1).where(self._finish(), LAST_ROUND + 1))
+            with f.when(round_.int() < LAST_ROUND + 1), self._each_vector() as (vectors, column):
+                moved = self._per_output(vectors, column, list(formulas.recentred.values()))
+                for name, value in zip(formulas.recentred, moved, strict=True):
+                    self._keep(vectors, ("centre", name), column, value)
+
+    def _finish(self) -> str:
+        """Store the results, and say whether any output needs another round."""
+        f, kernel = self.function, self.kernel
+        is_unsettled = f.variable("i64", 0)
+        checks = [(is_unsettled, self.formulas.is_settled), (self.is_invalid, kernel.is_valid)]
+        due = [(flag, x) for flag, x in checks if x is not None]
+        with self._each_vector() as (vectors, column):
+            values = self._per_output(vectors, column, [x for _, x in due + kernel.stores])
+            for (flag, _), value in zip(due, values, strict=False):
+                flag.set(f.int(1).where(vectors.fails(value), flag.int()))
+            for (place, _), value in zip(kernel.stores, values[len(due) :], strict=True):
+                vectors.store(place, value, *self._of_output(place, column))
+        return f.int(0) < is_unsettled.int()
+
+    def _pass(self, start: Int, stop: Int) -> None:
+        f, kernel = self.function, self.kernel
+        self.size = f.value(f"uitofp i64 {stop - start} to double")
+        if not kernel.per_sample():
+            return
+        with self._each_vector() as (vectors, column):
+            for name in self.formulas.terms:
+                self._keep(vectors, ("sum", name), column, ZEROS)
+            derived = [x for x in self.invariants if x.operation != "centre"]
+            for x, value in zip(derived, self._per_output(vectors, column, derived), strict=True):
+                value = vectors.do("where", value, vectors.number(1), ZEROS) if x.is_flag else value
+                self._keep(vectors, id(x), column, value)
+
+        if kernel.along_samples:  # interleaved outputs each pass over the whole block
+            self.block = f.int(_BLOCK // max([x.step(self.down) or 1 for x in self.read] or [1]))
+        else:  # few rows at a time are kinder to the prefetcher
+            self.block = f.int(_BLOCK // 2) // self.columns
+            self.block = f.int(8).where(self.block < 8, self.block)
+        places = self.read + [place for place, _ in kernel.maps]
+        corners = {x: self.moved(x, self.origin(x), self.corner) for x in places}
+        self.strides = {x: (self.stride(x, self.down), self.stride(x, self.across)) for x in places}
+        at = f.variable("i64", start)
+        with f.repeat_while(lambda: at.int() < stop):
+            indices = self.unravel(at.int(), kernel.samples)
+            rows = (self.length(self.down) - indices[self.down]).at_most(stop - at.int())
+            rows = rows.at_most(self.block)
+            self.block_at = {x: self.moved(x, corners[x], indices) for x in places}
+            (self._strips_down if kernel.along_samples else self._strips_across)(rows)
+            at.set(at.int() + rows)
+
+    def _widest(self, run: Axes) -> int:
+        """With few sums, twice as many lanes hide the latency of an addition."""
+        is_dense = all(x.step(run) in (0, 1) for x in self.read)
+        return 16 if is_dense and len(self.formulas.terms) <= 4 else 8
+
+    def _strips_down(self, rows: Int) -> None:
+        """The lanes are samples."""
+        f, names = self.function, list(self.formulas.terms)
+        whole, one = Vectors(f, self._widest(self.down)), Vectors(f, 1)
+        with f.range(0, self.columns) as column:
+            known = self._invariants(whole, column)
+            totals = [f.variable(whole.doubles, ZEROS) for _ in names]
+            for vectors, row in whole.over(rows):
+                self._per_sample(vectors, row, column, known, totals)
+            for name, total in zip(names, totals, strict=True):
+                one.add_to(self._slot(("sum", name), column), whole.total(total.get()))
+
+    def _strips_across(self, rows: Int) -> None:
+        """The lanes are outputs."""
+        f, names = self.function, list(self.formulas.terms)
+        for vectors, column in Vectors(f, self._widest(self.across)).over(self.columns, True):
+            known = self._invariants(vectors, column)
+            totals = [f.variable(vectors.doubles, ZEROS) for _ in names]
+            with f.range(0, rows) as row:
+                self._per_sample(vectors, row, column, known, totals)
+            for name, total in zip(names, totals, strict=True):
+                vectors.add_to(self._slot(("sum", name), column), total.get())
+
+    def _per_sample(
+        self, vectors: Vectors, row: Int, column: Int, known: dict[int, str], totals: list[Any]
+    ) -> None:
+        along = self.kernel.along_samples
+
+        def locate(place: Place) -> tuple[Int, int | None, Int]:
+            down, across = self.strides[place]
+            address = self.block_at[place] + column * across + row * down
+            return (
+                address,
+                place.step(self.down if along else self.across),
+                down if along else across,
+            )
+
+        def load(x: Expression) -> str:
+            address, step, stride = locate(x.source)
+            if step and vectors.count is None and not x.source.field:
+                ahead = (
+                    self.function.int(_AHEAD * step)
+                    if along
+                    else self.block * self.strides[x.source][0]
+                )
+                vectors.prefetch(address + ahead * self.is_large, 2)
+            return vectors.load(x.source, address, step, stride)
+
+        values = iter(vectors.evaluate(self.kernel.per_sample(), known, load))
+        for total, term in zip(totals, self.formulas.terms.values(), strict=True):
+            total.set(vectors.plus(total.get(), [next(values) for _ in term]))
+        for place, _ in self.kernel.maps:
+            vectors.store(place, next(values), *locate(place))
+
+    # Values for each output
+
+    @contextlib.contextmanager
+    def _each_vector(self) -> Iterator[tuple[Vectors, Int]]:
+        with self.function.range(0, self.columns, self.lanes) as column:
+            count = self.columns - column if self.lanes > 1 else None
+            yield Vectors(self.function, self.lanes, count), column
+
+    def _per_output(self, vectors: Vectors, column: Int, roots: list[Expression]) -> list[str]:
+        def leaf(x: Expression) -> str:
+            if x.operation == "load":
+                return vectors.load(x.source, *self._of_output(x.source, column))
+            if x.operation == "size":
+                return vectors.splat("double", self.size)
+            return vectors.read(vectors.doubles, self._slot((x.operation, x.source), column))
+
+        return vectors.evaluate(roots, {}, leaf)
+
+    def _of_output(self, place: Place, column: Int) -> tuple[Int, int | None, Int]:
+        indices = self.corner | {self.across: self.corner[self.across] + column}
+        address = self.moved(place, self.origin(place), indices)
+        if place.share is not None:
+            address += self.function.word(place.share) * place.unit * self.share
+        return address, place.step(self.across), self.stride(place, self.across)
+
+    def _invariants(self, vectors: Vectors, column: Int) -> dict[int, str]:
+        known = {}
+        for x in self.invariants:
+            address = self._slot(id(x), column)
+            if self.kernel.along_samples:
+                value = vectors.splat("double", vectors.read("double", address))
+            else:
+                value = vectors.read(vectors.doubles, address)
+            known[id(x)] = vectors.do("!=", value, ZEROS) if x.is_flag else value
+        return known
+
+    def _slot(self, key: Any, column: Int) -> Int:
+        group, lane = column // self.together, column % self.together
+        index = group * (len(self.slots) * self.together) + lane + self.together * self.slots[key]
+        return self.scratch + index * 8
+
+    def _keep(self, vectors: Vectors, key: Any, column: Int, value: str) -> None:
+        vectors.write(vectors.doubles, value, self._slot(key, column))

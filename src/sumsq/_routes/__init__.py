@@ -1,1 +1,0 @@
-"""The ways from operands to results, which pick the engines."""

@@ -1,0 +1,79 @@
+"""How much each sample moves a score: through its weight, or through its values."""
+
+from dataclasses import dataclass
+
+from .._backends import Library
+from .._base.types import Array, Arrays
+from .means import difference, series
+from .squares import in_range
+from .statistic import Sample, Statistic, Terms
+
+
+def inverse_root(library: Library, weight: Array) -> Array:
+    """1 / √W. Twice this factor turns a weight into its share, where 1 / W could overflow."""
+    return 1.0 / library.xp.sqrt(library.where(weight != 0, weight, 1.0))
+
+
+def _share(sample: Sample, root: Array) -> Array:
+    return sample.weighted(root) * root
+
+
+@dataclass(frozen=True)
+class Influence(Statistic):
+    """On an FVU: (wᵢ / W) (eᵢ² - FVU dᵢ²) / variance, times a "factor". dᵢ is yᵢ less its mean.
+
+    For two models, eᵢ² and FVU are the differences between theirs.
+    """
+
+    is_squared: bool = False  # with the sums that independent samples need
+
+    def terms(self, library: Library, sample: Sample, given: Arrays) -> Terms:
+        if "y_pred" in sample:
+            square = difference(sample, "y_pred_error") ** 2
+        else:
+            errors = difference(sample, "pred_a_error") + difference(sample, "pred_b_error")
+            square = difference(sample, "b_less_a") * errors
+        deviation = series(sample, "y") - given["pivot"] - given["mean"]
+        excess = square - given["estimate"] * (deviation * deviation)
+        influence = excess * given["per_total"] * _share(sample, given["root"]) * given["factor"]
+        yield "total", (influence := sample.if_counted(influence))
+        if self.is_squared:
+            yield "squares", influence, influence
+            if "weights" in sample:  # else it equals the weight
+                yield "units", sample.if_counted(1.0)
+
+
+@dataclass(frozen=True)
+class Gradient(Statistic):
+    """Of a loss in each sample's value: (wᵢ / W) Σₛ slopeₛ sᵢ.
+
+    A mean moves by a sample's share, and a mean product by that times its other factor `s`: "1",
+    "raw_error", or one of `SERIES` less its "pivot_s" and "mean_s". Each has a given "slope_s".
+    """
+
+    def terms(self, library: Library, sample: Sample, given: Arrays) -> Terms:
+        rates = [given["slope_1"]] if "slope_1" in given else []
+        for s in "ype":
+            if "slope_" + s in given:
+                centred = series(sample, s) - given["pivot_" + s] - given["mean_" + s]
+                rates.append(given["slope_" + s] * centred)
+        if "slope_raw_error" in given:
+            rates.append(given["slope_raw_error"] * series(sample, "e"))
+        rate = sum(rates[1:], rates[0])
+        yield (
+            "gradient",
+            sample.if_counted(rate * _share(sample, inverse_root(library, given["weight"]))),
+        )
+
+
+@dataclass(frozen=True)
+class ScoreGradient(Gradient):
+    """Of `slope * sign * FVU` in the predictions: -2 (wᵢ / W) eᵢ / variance; 0 if undefined."""
+
+    sign: float
+
+    def terms(self, library: Library, sample: Sample, given: Arrays) -> Terms:
+        is_defined = in_range(library, given["total"])
+        slope = -2 * self.sign * given["slope"] / library.where(is_defined, given["total"], 1.0)
+        slopes = {"slope_raw_error": library.where(is_defined, slope, 0.0)}
+        return super().terms(library, sample, given | slopes)
