@@ -8,11 +8,9 @@ patience would run out at 1e8 elements, they get 1e7.
 import contextlib
 import functools
 import itertools
-import time
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
-from unittest import mock
 
 import corner_peers as peers
 import dask.array
@@ -24,7 +22,6 @@ import pandas as pd
 import torch
 from common import Row, print_chosen, print_table, seconds
 from corner_peers import GROUPS, first_column
-from sumsq._engines.fused import stages
 
 import sumsq
 import sumsq.plot
@@ -264,30 +261,6 @@ def large() -> Iterator[Row]:
     return with_worst(10**8)
 
 
-def profile() -> Iterator[Row]:
-    """At 1e5 elements, how much of a call on tensors is compiled code, and what 2x would allow."""
-    run, spent = stages._runner(), [0.0]
-
-    def timed(*arguments: Any) -> Any:
-        start = time.perf_counter()
-        holds = run(*arguments)
-        spent[0] += time.perf_counter() - start
-        return holds
-
-    def compiled_part(ours: Callable[..., Any], arrays: list[Any]) -> float:
-        spent[0] = 0.0
-        with mock.patch.object(stages, "_runner", lambda: timed):
-            ours(*arrays)
-        return spent[0]
-
-    for row in measure(10**5, CALLS, ["PyTorch"]):
-        if row["ratio"] and float(row["ratio"]) < 2:
-            arrays = list(map(as_tensor, problem(10**5, row["form"])))
-            part = min(compiled_part(CALLS[row["call"]][0], arrays) for _ in range(20))
-            allowed = float(row["ms"]) * float(row["ratio"]) / 2
-            yield row | {"compiled, ms": f"{part * 1e3:.3f}", "2x allows": f"{allowed:.3f}"}
-
-
 def floors() -> Iterator[Row]:
     """What a library takes with nothing to compute."""
     lazy = as_dask(np.zeros(1))
@@ -302,4 +275,4 @@ def floors() -> Iterator[Row]:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")  # the peers', about overflow
-    print_chosen(__doc__, small, medium, large, profile, floors)
+    print_chosen(__doc__, small, medium, large, floors)

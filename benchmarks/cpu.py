@@ -12,7 +12,6 @@ import sys
 import tracemalloc
 from collections.abc import Callable, Iterator
 from typing import Any
-from unittest import mock
 
 import cpu_peers as peers
 import jax
@@ -21,7 +20,7 @@ import torch
 from common import Row, plain_formula, print_chosen, seconds
 
 import sumsq
-from sumsq._engines import host
+from sumsq._dispatch import routes
 
 Shape = tuple[int, ...]
 
@@ -59,7 +58,7 @@ def problems(shapes: list[tuple[Shape, str]]) -> Iterator[tuple[Row, Any, Any, d
             yield {"shape": name, "dtype": dtype, "kind": kind}, y, pred, options
 
 
-def fused(shapes: list[tuple[Shape, str]] = SHAPES) -> Iterator[Row]:
+def fast(shapes: list[tuple[Shape, str]] = SHAPES) -> Iterator[Row]:
     for row, y, pred, options in problems(shapes):
         theirs = {name: seconds(call) for name, call in peers.libraries(y, pred, **options).items()}
         plain = seconds(functools.partial(plain_formula, np, y, pred, **options))
@@ -83,7 +82,7 @@ def fused(shapes: list[tuple[Shape, str]] = SHAPES) -> Iterator[Row]:
 
 
 def large() -> Iterator[Row]:
-    return fused([((200_000_000,), "C"), ((200_000, 768), "C")])
+    return fast([((200_000_000,), "C"), ((200_000, 768), "C")])
 
 
 def beside_scikit_learn(shapes: list[tuple[Shape, str]]) -> Iterator[Row]:
@@ -101,7 +100,7 @@ def beside_scikit_learn(shapes: list[tuple[Shape, str]]) -> Iterator[Row]:
 
 
 def numpy_alone() -> Iterator[Row]:
-    with mock.patch.object(host, "fused_engine", lambda: None):
+    with routes.using("blocks"):
         yield from beside_scikit_learn(SHAPES)
 
 
@@ -129,7 +128,7 @@ def start_up() -> Iterator[Row]:
     theirs = process("from sklearn.metrics import r2_score; r2_score([1, 2, 3], [1, 2, 4])")
     for name, script in {
         "a small call": "import sumsq; sumsq.r2([1, 2, 3], [1, 2, 4])",
-        "a large call, kernel cached": "import sumsq, numpy; sumsq.r2(*numpy.ones((2, 10**6)))",
+        "a large call, which compiles": "import sumsq, numpy; sumsq.r2(*numpy.ones((2, 10**6)))",
     }.items():
         ours = process(script)
         yield {
@@ -140,4 +139,4 @@ def start_up() -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    print_chosen(__doc__, fused, large, numpy_alone, small, jit, start_up)
+    print_chosen(__doc__, fast, large, numpy_alone, small, jit, start_up)

@@ -5,14 +5,13 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import numba
 import numpy as np
 import sklearn.metrics
 import torch
 import torcheval.metrics.functional
 import torchmetrics.functional
 
-from sumsq._engines import threads
+from sumsq._base import threads
 
 NAMES = ("scikit-learn", "torchmetrics", "torcheval")
 
@@ -43,28 +42,18 @@ def libraries(
     return calls
 
 
-@numba.njit(nogil=True)
-def _xor(a: Any, b: Any) -> Any:
-    total = np.uint64(0)
-    for i in range(a.size):
-        total ^= a[i] ^ b[i]
-    return total
-
-
 _pool = ThreadPoolExecutor()
 
 
 def bare_read(*arrays: Any) -> None:
-    """Read every byte once, on as many threads as sumsq uses, as two streams on each."""
+    """Read every byte once, on as many threads as sumsq uses."""
     count = threads.count()
     raw = [x.ravel("K").view(np.uint8) for x in arrays]
-    halves = [
-        x[: x.size - x.size % (16 * count)].view(np.uint64).reshape(count, 2, -1) for x in raw
-    ]
+    parts = [x[: x.size - x.size % (8 * count)].view(np.uint64).reshape(count, -1) for x in raw]
 
     def read(thread: int) -> None:
-        for x in halves:
-            _xor(*x[thread])
+        for x in parts:
+            x[thread].max()
 
     others = [_pool.submit(read, thread) for thread in range(1, count)]
     read(0)

@@ -38,7 +38,7 @@ def score_a_large_input() -> None:
     rng = np.random.default_rng(0)
     y = 10_000 + rng.standard_normal(20_000_000, np.float32)
     pred = y + 0.5 * rng.standard_normal(y.size, np.float32)
-    engine = "the fused pass" if importlib.util.find_spec("numba") else "NumPy alone"
+    engine = "a compiled kernel" if importlib.util.find_spec("llvmlite") else "NumPy alone"
     print(f"\n{y.size:,} float32 samples near 10,000")
     for name, r2 in ((f"sumsq, {engine}", sumsq.r2), ("scikit-learn", r2_score)):
         times = []

@@ -40,7 +40,8 @@ def test_during_a_large_call_whose_arrays_are_then_freed(xp, options):
             seconds = time.perf_counter() - start
         for _ in range({150 if xp.family == "llvm" else 20}):
             pred = y + 1
-            count += interrupted(lambda: sumsq.fvu(y, pred, **options), seconds * random.uniform(0.01, 1.05))
+            delay = seconds * random.uniform(0.01, 1.05)
+            count += interrupted(lambda: sumsq.fvu(y, pred, **options), delay)
             del pred
         print(count, np.max(sumsq.fvu(y, y + 1, **options)))
     """

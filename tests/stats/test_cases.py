@@ -12,7 +12,7 @@ from shared import DATA, ROOT, needs
 import sumsq
 
 _FILE = ROOT / "tests" / "data" / "cases.json"
-CASES = json.loads(_FILE.read_text(encoding="utf-8")) if _FILE.exists() else [{"name": "absent"}]
+CASES = json.loads(_FILE.read_text(encoding="utf-8"))
 LARGE = 70_000  # elements, enough for every engine that serves only large inputs
 
 
