@@ -93,3 +93,44 @@ def test_a_bad_weight_has_one_outcome_at_every_size(xp, size):
             xp.fvu(y, y, weights=weights)
     else:
         assert np.isnan(xp.fvu(y, y, weights=weights))
+
+
+def assert_pooled_gradient(y, pred, **options):
+    import torch
+
+    (found,) = torch.autograd.grad(sumsq.fvu(y, pred, pooled=True, **options), pred)
+    torch.testing.assert_close(found, 2 * (pred - y) / ((y - y.mean(0)) ** 2).sum())
+
+
+@pytest.fixture
+def normal(xp):
+    if xp.family == "cupy":
+        pytest.skip("CuPy has no gradients")
+    rng = np.random.default_rng(0)
+    return lambda *shape: xp.asarray(rng.normal(size=shape))
+
+
+def test_saved_tensors_that_come_back_in_another_layout(xp, normal):
+    import torch
+
+    y, pred = normal(40, 10, 7)[..., 0], normal(40, 10).requires_grad_()
+    assert_pooled_gradient(y, pred)
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: x.contiguous(), lambda x: x):
+        assert_pooled_gradient(y, pred)
+
+
+def test_the_gradient_of_sliding_windows(xp, normal):
+    for rows, columns in ((20, 10), (10, 20)):
+        windows = normal(rows + columns - 1).requires_grad_().unfold(0, columns, 1)
+        assert_pooled_gradient(normal(rows, columns), windows)
+
+
+@pytest.mark.parametrize("outputs", [100, 70_000])
+def test_a_loss_may_be_changed_in_place(xp, normal, outputs):
+    import torch
+
+    y, pred = normal(3, outputs), normal(3, outputs).requires_grad_()
+    loss = sumsq.fvu(y, pred)
+    loss *= 2
+    (found,) = torch.autograd.grad(loss.sum(), pred)
+    torch.testing.assert_close(found, 4 * (pred - y) / ((y - y.mean(0)) ** 2).sum(0))

@@ -20,7 +20,7 @@ from integers import assert_sums, integers
 import sumsq
 from sumsq._backends import Library, library_of
 from sumsq._base.samples import Samples
-from sumsq._dispatch import routes
+from sumsq._dispatch import routes, shortcut
 from sumsq._engines import compiled, kernel
 from sumsq._engines.array_api import ArrayApi
 from sumsq._engines.cuda import Cuda, source
@@ -436,3 +436,13 @@ def test_gpu_arrays_take_the_kernels_by_default(xp):
     ) as run:
         xp.fvu(integers(1000), integers(1000, seed=1))
     assert isinstance(run.call_args.args[0].engine, Cuda)
+
+
+@on_host
+def test_empty_arrays_get_no_plan(xp, monkeypatch):
+    """Unlike empty tensors, CuPy's have an address."""
+    monkeypatch.setitem(shortcut._kind_finders, np.ndarray, HostGpu().kind_of)
+    y = integers((9, 3))
+    assert sumsq.decompose(y[:0], y[:0] + 1).n.tolist() == [0, 0, 0]
+    assert np.isnan(sumsq.fvu(y[:, :0], y[:, :0], pooled=True))
+    assert sumsq.decompose(y, y + 1).rss.tolist() == [9, 9, 9]

@@ -190,12 +190,21 @@ class TorchMemory:
 
     def maker(self, shape: Shape, moved: int) -> Callable[[], Array]:
         order = (*range(moved, len(shape)), *range(moved))
-        if math.prod(shape) > 2**16:
-            return lambda: self.empty(shape).permute(order)
+        if math.prod(shape) > 2**16:  # too large to keep a model of
+            lengths, layout = [shape[k] for k in order], np.argsort(order).tolist()
+            return lambda: torch.empty_permuted(
+                lengths, layout, dtype=torch.float64, device=self.device
+            )
         return functools.partial(torch.empty_like, self.empty(shape).permute(order))  # the quickest
 
     address = staticmethod(torch.Tensor.data_ptr)
-    empty_like = staticmethod(torch.empty_like)
+
+    def empty_like(self, x: Array) -> Array:
+        if x.is_contiguous():
+            return torch.empty_like(x)
+        # PyTorch would break a tie between strides by their lengths, which are not in the kind.
+        layout = sorted(range(x.ndim), key=lambda axis: -x.stride(axis))
+        return torch.empty_permuted(x.shape, layout, dtype=x.dtype, device=x.device)
 
 
 CPU_MEMORY = TorchMemory(_CPU.device)

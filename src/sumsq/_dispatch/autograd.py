@@ -11,7 +11,6 @@ from typing import Any
 import torch
 
 from .._backends import Library
-from .._backends.torch import is_plain
 from .._base.samples import Samples
 from .._base.shapes import collapsed
 from .._base.types import Array, Arrays, Axes
@@ -136,22 +135,21 @@ class Loss:
         self.name, sign = ("fvu", 1.0) if report == reports.FVU else ("r2", -1.0)
         self.gradient = ScoreGradient(sign)
         self.forward = plan_of(report._replace(finish=_WithScale(report.finish)))
-        self.backward: Plan | None = None
+        self.backward: dict[Any, Plan] = {}
 
     def __call__(self, arrays: Sequence[Array]) -> Arrays:
         return {self.name: _apply_loss(arrays[1], self, arrays)}
 
     def gradient_of(self, arrays: Sequence[Array], slope: Array) -> Array:
         """`arrays` are the samples' own, and then the mean square and the weight."""
-        if torch.is_grad_enabled() or not (is_plain(slope) and slope.data_ptr()) or slope.is_neg():
-            found = self.engine.others.map(self.gradient, self._samples([*arrays, slope]), "y_pred")
+        arrays = [*arrays, slope]  # saved tensors may come back in another layout
+        if torch.is_grad_enabled() or (kind := self.engine.memory.kind_of(arrays)) is None:
+            found = self.engine.others.map(self.gradient, self._samples(arrays), "y_pred")
             return found["gradient"].reshape(arrays[1].shape)
-        arrays = [*arrays, slope.contiguous()]
-        if self.backward is None:
-            self.backward = self.engine.plan_map(
-                self._samples(arrays), arrays, self.gradient, "y_pred"
-            )
-        return self.backward(arrays)["gradient"]
+        if (plan := self.backward.get(kind)) is None:
+            plan = self.engine.plan_map(self._samples(arrays), arrays, self.gradient, "y_pred")
+            self.backward[kind] = plan
+        return plan(arrays)["gradient"]
 
     def _samples(self, arrays: Sequence[Array]) -> Samples:
         shape = tuple(arrays[0].shape)

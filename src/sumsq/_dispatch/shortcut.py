@@ -86,8 +86,9 @@ def _plan(report: Report, arrays: list[Array], options: tuple[Any, ...], state: 
     except (TypeError, ValueError):
         return None
     library, operands, layout = call[:3]
-    if any(a is not b for a, b in zip(operands.values(), arrays, strict=False)):
-        return None  # its axes had to be put in another order
+    is_reordered = any(a is not b for a, b in zip(operands.values(), arrays, strict=False))
+    if is_reordered or 0 in layout.shape:
+        return None
     samples = samples_of(library, operands, layout)
     if state is not None:
         if state.shape != (*samples.outputs, *streaming.SHAPE) or library_of(state) != library:

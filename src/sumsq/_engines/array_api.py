@@ -55,12 +55,14 @@ class ArrayApi(Engine):
         ):
             raise weight_error(samples.arrays)
         results = self._finish(summary, samples, finish)
-        return results if pooling is None else self.pool(results, pooling)
+        return (
+            results if pooling is None else self.pool(results, pooling, "weights" in samples.arrays)
+        )
 
-    def pool(self, results: Arrays, pooling: Pooling) -> Arrays:
+    def pool(self, results: Arrays, pooling: Pooling, is_scaled: bool = True) -> Arrays:
         arrays = as_samples(results)
         samples = Samples(arrays, {}, pooling.axes).along_samples(self.library.xp)
-        summary = self.summarize(Means(tuple(arrays)[:-1]), samples)
+        summary = self.summarize(Means(tuple(arrays)[:-1], is_scaled), samples)
         return self._finish(summary, samples, pooling.finish)
 
     def map(self, statistic: Statistic, samples: Samples, like: str | None = None) -> Arrays:

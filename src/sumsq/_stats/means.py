@@ -61,6 +61,7 @@ class Means(Statistic):
     """
 
     names: tuple[str, ...]
+    is_scaled: bool = True  # which weights that are counts need not be
 
     def terms(self, library: Library, sample: Sample, given: Arrays) -> Terms:
         weight = _scaled_weight(sample, given)
@@ -82,9 +83,8 @@ class Means(Statistic):
         return self
 
     def start(self, library: Library, roles: Collection[str]) -> dict[str, float]:
-        return dict.fromkeys(self.pivots, 0.0) | (
-            {"weight_scale": 1.0} if "weights" in roles else {}
-        )
+        is_scaled = self.is_scaled and "weights" in roles
+        return dict.fromkeys(self.pivots, 0.0) | ({"weight_scale": 1.0} if is_scaled else {})
 
     def is_settled(self, library: Library, sums: Arrays, summary: Arrays, centre: Arrays) -> Array:
         """Whether the scaled weights keep the squares of all promised deviations in range."""
