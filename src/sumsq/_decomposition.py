@@ -4,17 +4,18 @@ import math
 import numbers
 from typing import Any, NamedTuple
 
-from . import _table
+from . import _frames, _table
 from ._backends import Library, elementwise
 from ._base.static import Labels, StaticInt, labels_in, refuse_tuple_arithmetic
 from ._base.types import Array, Arrays
-from ._stats.squares import adjusted, copy_of, ratio, sum_of
+from ._stats.squares import adjusted, copy_of, correlation, kling_gupta, ratio, root, sum_of
 
 _ATTRIBUTES = (
     *("n", "weight", "tss", "ess", "rss", "cross"),
     *("fvu", "fvu_bias", "fvu_scale", "fvu_noise"),
-    *("r2", "r2_ess", "r2_corr", "explained_variance", "mse", "variance"),
+    *("r2", "r2_ess", "r2_corr", "explained_variance", "mse", "variance", "rmse"),
 )
+_UNPOOLED = ("mean_error", "correlation", "kge")
 _MEANINGS = {
     "tss": "total sum of squares = ess + rss + cross",
     "ess": "spread of the predictions, right or wrong",
@@ -86,6 +87,11 @@ class Decomposition(NamedTuple):
         return elementwise(_mean, self.squares["residual"], self.squares["weight"])
 
     @property
+    def rmse(self) -> Array:
+        """The root of `mse`."""
+        return elementwise(_root, self.mse)
+
+    @property
     def variance(self) -> Array:
         """`tss / weight`."""
         return elementwise(_mean, self.squares["total"], self.squares["weight"])
@@ -131,6 +137,22 @@ class Decomposition(NamedTuple):
         return elementwise(_complement, self.squares["var_e"], self.squares["var_y"])
 
     @property
+    def mean_error(self) -> Array:
+        """The mean of `e`: positive where the model predicts too little. Raises when pooled."""
+        return elementwise(_mean, *self._unpooled("mean_error", "mean_e", "weight"))
+
+    @property
+    def correlation(self) -> Array:
+        """Pearson's, of target and prediction; 0 for a constant prediction. Raises when pooled."""
+        return elementwise(correlation, *self._unpooled("correlation", "cov_yp", "var_y", "var_p"))
+
+    @property
+    def kge(self) -> Array:
+        """The Kling-Gupta efficiency of 2009; NaN for a target of mean 0. Raises when pooled."""
+        moments = self._unpooled("kge", "var_y", "var_p", "mean_y", "mean_e")
+        return elementwise(kling_gupta, self.correlation, *moments)
+
+    @property
     def labels(self) -> dict[str, tuple[Any, ...]] | None:
         """The labels along each axis, under "groups" and "columns", where host data had them."""
         return labels_in(self.names) or None
@@ -153,8 +175,7 @@ class Decomposition(NamedTuple):
             >>> print(f"{sumsq.decompose([1, 2, 3, 4], [1, 2, 3, 5]).adjusted_r2(1):.2f}")
             0.70
         """
-        if self.is_pooled:
-            raise ValueError("a pooled result has no adjusted R²: decompose with pooled=False")
+        self._unpooled("adjusted R²")
         if not isinstance(num_predictors, numbers.Integral):
             raise TypeError(f"num_predictors must be an int, not {num_predictors!r}")
         if num_predictors < 0:
@@ -164,7 +185,7 @@ class Decomposition(NamedTuple):
         return elementwise(_adjusted, self.fvu, self.n, means, predictors=int(num_predictors))
 
     def to_dict(self) -> Arrays:
-        """Every attribute by name, for a logger.
+        """The attributes by name, for a logger: all but `mean_error`, `correlation` and `kge`.
 
         Returns:
             Arrays of one shape, which stay on their device.
@@ -175,6 +196,56 @@ class Decomposition(NamedTuple):
             0.2
         """
         return {name: getattr(self, name) for name in _ATTRIBUTES}
+
+    def to_frame(self) -> Any:
+        """The attributes as a pandas frame, on the host.
+
+        Returns:
+            A row for each output and group, under its `labels`, and a column for each attribute.
+            A pooled result lacks `mean_error`, `correlation` and `kge`.
+
+        Raises:
+            ValueError: Under `jit` or `vmap`, where there are no values.
+            ModuleNotFoundError: pandas is not installed.
+
+        Examples:
+            >>> import sumsq
+            >>> d = sumsq.decompose([1, 3, 1, 3], [1, 4, 1, 5], groups=list("aabb"))
+            >>> d.to_frame()["fvu"].to_dict()
+            {'a': 0.5, 'b': 2.0}
+        """
+        return _frames.frame_of(self._attributes(), self._axes())
+
+    def to_xarray(self) -> Any:
+        """The attributes as an xarray `Dataset`, on the host.
+
+        Returns:
+            A variable for each column of `to_frame`. The `labels` are its coordinates, and axes
+            without any are named `dim_0`, `dim_1` and so on.
+
+        Raises:
+            ValueError: Under `jit` or `vmap`, where there are no values.
+            ModuleNotFoundError: xarray is not installed.
+
+        Examples:
+            >>> import sumsq
+            >>> d = sumsq.decompose([1, 3, 1, 3], [1, 4, 1, 5], groups=list("aabb"))
+            >>> d.to_xarray().fvu.sel(groups="b").item()
+            2.0
+        """
+        return _frames.dataset_of(self._attributes(), self._axes())
+
+    def _unpooled(self, attribute: str, *names: str) -> list[Array]:
+        if self.is_pooled:
+            raise ValueError(f"a pooled result has no {attribute}: decompose with pooled=False")
+        return [self.squares[name] for name in names]
+
+    def _attributes(self) -> Arrays:
+        names = _ATTRIBUTES if self.is_pooled else _ATTRIBUTES + _UNPOOLED
+        return {name: getattr(self, name) for name in names}
+
+    def _axes(self) -> _frames.Along:
+        return _frames.axes_of(labels_in(self.names), self.squares["count"].ndim)
 
     def __repr__(self) -> str:
         return _table.represent(self, self.squares["count"])
@@ -200,6 +271,10 @@ class Decomposition(NamedTuple):
 
 def _mean(library: Library, mean: Array, weight: Array) -> Array:
     return library.unwrap(library.xp.where(weight != 0, mean, math.nan))
+
+
+def _root(library: Library, x: Array) -> Array:
+    return library.unwrap(root(library, x))
 
 
 def _complement(library: Library, part: Array, whole: Array) -> Array:

@@ -1,18 +1,20 @@
-"""What the Flax and torchmetrics metrics share: a state with only the moments that FVU needs."""
+"""What the metrics of all frameworks share: a `Moments` that is kept as one array."""
 
+import math
 import numbers
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from ._backends import NUMPY, library_of
-from ._base.static import labels_in, static_labels
-from ._base.types import Array, Arrays, Axis, Pooled, Shape
+from ._backends import NUMPY, Library, library_of
+from ._base.static import labels_in, static_int, static_labels
+from ._base.types import Array, Arrays, Axis, NanPolicy, Pooled, Shape
 from ._dispatch.shortcut import planned
 from ._dispatch.summaries import summarize
-from ._inputs.arguments import prepare
+from ._inputs.arguments import Call, check_num_groups, prepare
 from ._inputs.labelled import labels_of
 from ._moments import Moments, report_on
 from ._stats import reports, streaming
+from ._stats.means import ALL_TERMS, FVU_TERMS
 
 FIELDS = streaming.SHAPE  # the axes of a state that follow its outputs
 
@@ -21,15 +23,34 @@ Columns: TypeAlias = tuple[tuple[str, tuple[Any, ...]], ...]
 
 _REMEDIES = {  # for keywords that are meant to change a score, and that `update` does not take
     **dict.fromkeys(("weight", "sample_weight", "sample_weights"), "pass it as weights="),
-    **dict.fromkeys(("axis", "baseline", "pooled", "outputs"), "pass it when building the metric"),
-    **dict.fromkeys(("groups", "num_groups"), "keep a state from sumsq.moments, which takes it"),
-    "nan_policy": "leave out the missing targets with mask=",
+    **dict.fromkeys(
+        ("axis", "baseline", "pooled", "outputs", "num_groups", "nan_policy"),
+        "pass it when building the metric",
+    ),
 }
+
+
+class Options(Protocol):
+    """How a metric reads a batch."""
+
+    axis: Axis
+    nan_policy: NanPolicy
+    num_groups: int | None
 
 
 class State(NamedTuple):
     packed: Array
     columns: Columns = ()
+
+
+def checked(nan_policy: NanPolicy, num_groups: Any) -> tuple[NanPolicy, int | None]:
+    if nan_policy not in ("propagate", "omit"):
+        raise ValueError(f"nan_policy must be 'propagate' or 'omit', not {nan_policy!r}")
+    return nan_policy, check_num_groups(num_groups)
+
+
+def hashable(option: Any) -> Any:
+    return tuple(option) if isinstance(option, list) else option
 
 
 def check_keywords(keywords: Mapping[str, Any]) -> None:
@@ -48,7 +69,7 @@ def one_mask(mask: Any, where: Any) -> Any:
     return where if mask is None else mask
 
 
-def state_shape(outputs: Any) -> Shape:
+def state_shape(outputs: Any, num_groups: int | None) -> Shape:
     sizes = tuple(outputs) if isinstance(outputs, (tuple, list)) else (outputs,)
     if not all(isinstance(n, numbers.Integral) and not isinstance(n, bool) for n in sizes):
         raise TypeError(
@@ -57,21 +78,43 @@ def state_shape(outputs: Any) -> Shape:
         )
     if any(n < 0 for n in sizes):
         raise ValueError(f"outputs is {outputs}: give each length, since none is inferred")
-    return (*map(int, sizes), *FIELDS)
+    return (*([num_groups] if num_groups else []), *map(int, sizes), *FIELDS)
 
 
-def state_of(series: Arrays, axis: Axis, mask: Any, weights: Any, beside: Array) -> State:
+def call_of(
+    metric: Options, series: Arrays, mask: Any, weights: Any, groups: Any, beside: Array
+) -> Call:
     """`series` has the target and the predictions. Host data follows the array `beside`."""
-    call = prepare(series, axis, weights, mask, "propagate")
+    if groups is not None and metric.num_groups is None:
+        raise TypeError(
+            "update got groups=, and the metric has none: build it with num_groups=. If they are "
+            "meant for another metric, update that one apart."
+        )
+    options = (metric.axis, weights, mask, metric.nan_policy, groups, metric.num_groups)
+    call = prepare(series, *options)
+    return call._replace(library=library_of(beside)) if call.library is NUMPY else call
+
+
+def state_of(call: Call, series: Arrays) -> State:
     columns = tuple(labels_in(labels_of(call, *series.values())).items())
-    call = call._replace(library=library_of(beside)) if call.library is NUMPY else call
-    return State(summarize(call, reports.FVU_MOMENTS)["packed"], columns)
+    return State(summarize(call, reports.MOMENTS)["packed"], columns)
 
 
-def updated(packed: Array, y_true: Any, y_pred: Any, axis: Axis, mask: Any, weights: Any) -> Array:
+def updated(
+    metric: Options, packed: Array, y_true: Any, y_pred: Any, mask: Any, weights: Any, groups: Any
+) -> Array:
     """The state with a batch added, in one step; or None if that takes `state_of` and `merged`."""
     found = planned(
-        reports.FVU_UPDATE, y_true, y_pred, axis, weights, mask, "propagate", state=packed
+        reports.UPDATE,
+        y_true,
+        y_pred,
+        metric.axis,
+        weights,
+        mask,
+        metric.nan_policy,
+        groups,
+        metric.num_groups,
+        state=packed,
     )
     return None if found is None else found["packed"]
 
@@ -83,7 +126,7 @@ def merged(state: State, other: State) -> State:
             f"the metric has outputs of shape {own}, and the new samples {others}: use the same "
             "axis and columns for every batch, and give their shape if you pass outputs="
         )
-    both = _moments(state).merge(_moments(other))
+    both = moments_of(state).merge(moments_of(other))
     return State(both.packed, tuple(labels_in(both.names).items()))
 
 
@@ -91,9 +134,32 @@ def reduced(stacked: Array) -> Array:
     return Moments(stacked).reduce().packed
 
 
-def fvu(state: State, baseline: Any, pooled: Pooled) -> Array:
-    return report_on(_moments(state), baseline, pooled, reports.FVU)["fvu"]
+def upgraded(packed: Array) -> Array:
+    """A restored state, with NaN for the moments that it lacks.
+
+    Release 0.3 kept only `FVU_TERMS`, with the weight as the count and 0 for the rest. Data gives
+    predictions and errors that are all 0 only if the target is too, so the values tell them apart.
+    """
+    return library_of(packed).run(_upgraded, packed)
 
 
-def _moments(state: State) -> Moments:
-    return Moments(state.packed, names=static_labels(dict(state.columns)))
+def _upgraded(library: Library, packed: Array) -> Array:
+    xp, is_set = library.xp, packed[..., :1, :] != 0
+
+    def any_of(names: Any) -> Array:
+        fields = [is_set[..., ALL_TERMS.index(name)] for name in names]
+        return xp.any(xp.stack(fields, axis=-1), axis=-1)
+
+    lacking = [name for name in ALL_TERMS if name not in FVU_TERMS]
+    is_old = any_of(FVU_TERMS[1:]) & ~any_of(lacking[1:])  # weight and count say nothing
+    is_lacking = xp.stack([is_old & (name in lacking) for name in ALL_TERMS], axis=-1)
+    return xp.where(is_lacking, math.nan, packed)
+
+
+def fvu(moments: Moments, baseline: Any, pooled: Pooled) -> Array:
+    return report_on(moments, baseline, pooled, reports.FVU)["fvu"]
+
+
+def moments_of(state: State, num_groups: int | None = None) -> Moments:
+    grouping = static_int(state.packed.ndim - len(FIELDS) if num_groups else 0)
+    return Moments(state.packed, grouping, static_labels(dict(state.columns)))

@@ -1,40 +1,45 @@
-"""FVU and R² as torchmetrics metrics."""
+"""FVU and R² as torchmetrics metrics, and replacements for two of its own."""
 
 import copy
+import functools
 import math
-import zlib
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import torch
-import torchmetrics
+from torchmetrics.utilities import rank_zero_warn
 
 from . import _metrics
-from ._backends.torch import Torch
-from ._base.types import Array, Axis, Pooled, Shape
+from ._base.types import Array, Arrays, Axis, NanPolicy, Pooled, Shape
 from ._dispatch.shortcut import planned
-from ._stats import reports
+from ._dispatch.summaries import summarize
+from ._inputs.arguments import Call, prepare
+from ._moments import report_on
+from ._stats import conventions, reports
+from ._torch_metric import MomentsMetric, merge_stacked
 
-__all__ = ["FVU", "R2"]
+__all__ = ["FVU", "R2", "ExplainedVariance", "R2Score"]
 
-_NO_SHAPE = (0,)  # of a state, until `outputs` or a batch gives it one
-_SET_BY_EACH_BATCH = {"moments", "_computed", "_update_count", "_forward_cache"}
+_merge_stacked = merge_stacked  # pickles of release 0.3 refer to this name
 
 
-class FVU(torchmetrics.Metric):  # type: ignore[misc]
+class FVU(MomentsMetric):
     """The FVU of all the batches, on all ranks, since the last `reset`.
 
     Args:
         axis: The sample axes of a batch, as in `sumsq.decompose`.
         baseline: A constant that broadcasts to the outputs; by default the mean of all targets.
         pooled: As in `sumsq.decompose`.
+        nan_policy: "omit" leaves out the samples whose target is NaN.
+        num_groups: Keep a score for each of so many groups; `update` then needs `groups`.
         outputs: The shape of a batch without its sample axes: `(m,)` for `(n, m)`, and `()` for
             `(n,)`. By default the first batch's. `torch.distributed.checkpoint` needs it.
         **kwargs: Those of `torchmetrics.Metric`.
 
     Raises:
-        TypeError: `outputs` is not a shape.
-        ValueError: `outputs` has a negative length, or `baseline` is on the meta device.
+        TypeError: `outputs` is not a shape, or `num_groups` is not an int.
+        ValueError: `outputs` has a negative length, `baseline` is on the meta device, or another
+            option has a value that it cannot take.
 
     Examples:
         >>> import torch, sumsq.torchmetrics
@@ -45,14 +50,9 @@ class FVU(torchmetrics.Metric):  # type: ignore[misc]
         0.20
     """
 
-    is_differentiable = True
     higher_is_better = False
-    full_state_update = False
     plot_lower_bound: float | None = 0.0
     plot_legend_name = "Output"
-
-    moments: torch.Tensor
-    columns = cast(_metrics.Columns, ())  # TorchScript could not read it as an annotation
 
     def __init__(
         self,
@@ -60,10 +60,14 @@ class FVU(torchmetrics.Metric):  # type: ignore[misc]
         axis: Axis = "auto",
         baseline: Any = None,
         pooled: Pooled = False,
+        nan_policy: NanPolicy = "propagate",
+        num_groups: int | None = None,
         outputs: Shape | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        options = _metrics.checked(nan_policy, num_groups)
+        super().__init__(outputs, options[1], **kwargs)
+        self.nan_policy, self.num_groups = options
         if isinstance(baseline, torch.Tensor):  # on the host, it follows the state to any device
             if baseline.is_meta:
                 raise ValueError(
@@ -72,48 +76,10 @@ class FVU(torchmetrics.Metric):  # type: ignore[misc]
                 )
             baseline = baseline.detach().cpu().double().numpy()
         self.axis, self.baseline, self.pooled = axis, copy.deepcopy(baseline), pooled
-        shape = _NO_SHAPE if outputs is None else _metrics.state_shape(outputs)
-        # `reset` copies this to the state's device, which it could not do from the meta device.
-        default = torch.zeros(shape, dtype=torch.float32, device="cpu")
-        self.add_state("moments", default, dist_reduce_fx=_merge_stacked)
-        self._place(self.device)
-
-    def update(
-        self, preds: Array, target: Array, mask: Any = None, weights: Any = None, where: Any = None
-    ) -> None:
-        """Add a batch. If that raises, the state is as it was.
-
-        Args:
-            preds: The predictions.
-            target: The target, of the same shape.
-            mask: Which samples count: the `where` of `sumsq.decompose`.
-            weights: As in `sumsq.decompose`.
-            where: Another name for `mask`.
-
-        Raises:
-            TypeError: For both `mask` and `where`, or arrays of another library. In a
-                `MetricCollection`, also for a keyword that is meant to change the score and would
-                not, such as `groups` or `sample_weight`.
-            ValueError: As `sumsq.decompose` does, or the outputs or columns are not those of the
-                earlier batches.
-
-        Examples:
-            >>> import torch, sumsq.torchmetrics
-            >>> metric, target = sumsq.torchmetrics.FVU(), torch.tensor([1, 3, 0])
-            >>> metric.update(torch.tensor([1, 4, 99]), target, mask=target > 0)
-            >>> metric.compute().item()
-            0.5
-        """
-        mask = _metrics.one_mask(mask, where)
-        packed = _metrics.updated(self.moments, target, preds, self.axis, mask, weights)
-        if packed is not None:
-            self.moments = packed
-            return
-        series = {"target": target, "preds": preds}
-        batch = _metrics.state_of(series, self.axis, mask, weights, self.moments)
-        if not isinstance(batch.packed, torch.Tensor):
-            raise TypeError("preds and target must be tensors: convert them with torch.as_tensor")
-        self.moments, self.columns = _merged(self._state(), batch)
+        if nan_policy == "omit":
+            # A collection lets metrics share a state if theirs are equal after one batch, which
+            # may have had no NaN. A state of another name keeps the two policies apart.
+            self.add_state("omits_nan", [], dist_reduce_fx=None)
 
     def compute(self) -> Array:
         """The FVU of the batches so far, on all ranks.
@@ -132,107 +98,26 @@ class FVU(torchmetrics.Metric):  # type: ignore[misc]
             >>> metric.compute().tolist()
             [0.5, 2.0]
         """
-        if self.moments.shape == _NO_SHAPE:
+        if not self._has_shape():
             return self.moments.new_full((), math.nan)
-        return _metrics.fvu(self._state(), self.baseline, self.pooled)
+        return _metrics.fvu(self._moments(), self.baseline, self.pooled)
 
-    @torch.jit.unused  # type: ignore[untyped-decorator]
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        """Add a batch, and score it alone.
+    def persistent(self, mode: bool = False) -> None:
+        """Choose whether the state enters a `state_dict`.
 
         Args:
-            *args: Those of `update`.
-            **kwargs: Those of `update`.
-
-        Returns:
-            The score of this batch, with a gradient.
-
-        Raises:
-            TypeError: As `update` does.
-            ValueError: As `update` and `compute` do.
+            mode: Whether it does.
 
         Examples:
-            >>> import torch, sumsq.torchmetrics
-            >>> sumsq.torchmetrics.FVU()(torch.tensor([1, 4]), torch.tensor([1, 3])).item()
-            0.5
-        """
-        before = dict(self.__dict__)
-        try:
-            if (score := self._score_alone(*args, **kwargs)) is not None:
-                self.update(*args, **kwargs)
-                self._forward_cache = score
-                return score
-            return super().forward(*args, **kwargs)
-        except BaseException:  # the base class has reset the state to score the batch
-            self.__dict__.clear()
-            self.__dict__.update(before)
-            raise
-
-    def reset(self) -> None:
-        """Forget all batches.
-
-        Examples:
-            >>> import torch, sumsq.torchmetrics
+            >>> import sumsq.torchmetrics
             >>> metric = sumsq.torchmetrics.FVU()
-            >>> metric.update(torch.tensor([0, 0]), torch.tensor([1, 3]))
-            >>> metric.reset()
-            >>> metric.update(torch.tensor([1, 3]), torch.tensor([1, 3]))
-            >>> metric.compute().item()
-            0.0
+            >>> metric.persistent(True)
+            >>> list(metric.state_dict())
+            ['moments']
         """
-        super().reset()
-        self.columns = ()
-        self._place(self.moments.device)
-
-    def merge_state(self, incoming_state: Any) -> None:
-        """Add the batches that another metric has seen.
-
-        Args:
-            incoming_state: A metric of this class, or its `metric_state`.
-
-        Raises:
-            ValueError: It is neither, or has other outputs or columns.
-
-        Examples:
-            >>> import torch, sumsq.torchmetrics
-            >>> total, part = sumsq.torchmetrics.FVU(), sumsq.torchmetrics.FVU()
-            >>> total.update(torch.tensor([1]), torch.tensor([1]))
-            >>> part.update(torch.tensor([4]), torch.tensor([3]))
-            >>> total.merge_state(part)
-            >>> total.compute().item()
-            0.5
-        """
-        if isinstance(incoming_state, type(self)):
-            incoming_state = incoming_state._copy_state_dict()
-        super().merge_state(incoming_state)
-
-    def plot(self, val: Any = None, ax: Any = None) -> Any:
-        """Draw scores, as torchmetrics' own metrics do.
-
-        Args:
-            val: A result of `compute` or `forward`, or a list of them. By default, `compute()`.
-            ax: The matplotlib `Axes` to draw in. By default, that of a new figure.
-
-        Returns:
-            The new figure, or None if `ax` is given, and the `Axes`.
-
-        Raises:
-            ModuleNotFoundError: matplotlib is not installed.
-
-        Examples:
-            >>> import torch, sumsq.torchmetrics
-            >>> figure, ax = sumsq.torchmetrics.FVU().plot(torch.tensor(0.2))
-            >>> ax.get_ylabel()
-            'FVU'
-        """
-        val = self.compute() if val is None else val
-        return self._plot(_flat(val), ax)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name in _SET_BY_EACH_BATCH:  # where the base classes take as long as a small batch does
-            self.__dict__[name] = value
-        else:
-            super().__setattr__(name, value)
+        super().persistent(mode)
+        if "omits_nan" in self._persistent:
+            self._persistent["omits_nan"] = False
 
     def _score_alone(
         self,
@@ -240,84 +125,19 @@ class FVU(torchmetrics.Metric):  # type: ignore[misc]
         target: Array = None,
         mask: Any = None,
         weights: Any = None,
+        groups: Any = None,
         where: Any = None,
         *others: Any,
         **named: Any,
     ) -> Array:
-        """A batch's score, if it needs no state: the base class would reset, update and compute."""
         score = _SCORES.get((type(self).update, type(self).compute))
         is_local = not (self.dist_sync_on_step or self._is_synced or others or named)
         if not (score and is_local and isinstance(self.baseline, (int, float, type(None)))):
             return None
-        options = (self.axis, weights, _metrics.one_mask(mask, where), "propagate")
-        found = planned(score, target, preds, *options, baseline=self.baseline, pooled=self.pooled)
+        mask = _metrics.one_mask(mask, where)
+        options = (self.axis, weights, mask, self.nan_policy, groups, self.num_groups)
+        found = planned(score, target, preds, *options, self.baseline, self.pooled)
         return found and found.popitem()[1]
-
-    def _state(self) -> _metrics.State:
-        return _metrics.State(self.moments, self.columns)
-
-    def _place(self, device: Any) -> None:
-        """Move the state there, in the widest float. One on the meta device arrives empty."""
-        move = torch.zeros_like if self.moments.is_meta else torch.Tensor.to
-        self.moments = move(self.moments, device=device, dtype=Torch.on(device).dtype)
-
-    # The base class takes states to be of one shape, without labels, and in the dtype of the model.
-
-    def _filter_kwargs(self, **kwargs: Any) -> Any:
-        _metrics.check_keywords(kwargs)
-        return super()._filter_kwargs(**kwargs)
-
-    def _copy_state_dict(self) -> Any:
-        return super()._copy_state_dict() | {"columns": self.columns}
-
-    def _reduce_states(self, incoming_state: dict[str, Any]) -> None:
-        earlier = _metrics.State(incoming_state["moments"], incoming_state.get("columns", ()))
-        packed, self.columns = _merged(earlier, self._state())
-        self.moments, self._computed = packed.detach(), None
-
-    def _sync_dist(
-        self, dist_sync_fn: Callable[..., list[Array]], process_group: Any = None
-    ) -> None:
-        def gather(state: Array, group: Any) -> list[Array]:
-            checksum = zlib.crc32(repr(self.columns).encode()) if self.columns else 0
-            own = torch.tensor([checksum, *state.shape], device=state.device)
-            ranks = [x.tolist() for x in dist_sync_fn(own, group=group)]
-            shapes = {tuple(x[1:]) for x in ranks} - {_NO_SHAPE}
-            if len(shapes) > 1:
-                raise ValueError(
-                    f"the ranks have outputs of shapes {sorted(shape[:-2] for shape in shapes)}: "
-                    "use the same axis and columns on all of them"
-                )
-            if len({x[0] for x in ranks} - {0}) > 1:
-                raise ValueError("the ranks differ in their columns: use one order on all of them")
-            if not shapes:
-                return [state]
-            is_empty = state.shape == _NO_SHAPE
-            return dist_sync_fn(state.new_zeros(shapes.pop()) if is_empty else state, group=group)
-
-        super()._sync_dist(gather, process_group)
-
-    def _apply(self, fn: Callable[[Array], Array], exclude_state: Any = ()) -> Any:
-        self._computed = None
-        super()._apply(fn, exclude_state=("moments",))
-        self._place(self.device)
-        return self
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *others: Any) -> None:
-        key, default = prefix + "moments", self._defaults["moments"]
-        if key in state_dict:
-            shape, stored = tuple(state_dict[key].shape), state_dict.pop(key)
-            is_state = shape[-2:] == _metrics.FIELDS and default.shape in (shape, _NO_SHAPE)
-            if is_state or shape == _NO_SHAPE:
-                self.moments = stored.clone() if is_state else default.clone()
-                self.columns, self._computed = (), None
-                self._place(stored.device if self.device.type == "meta" else self.device)
-            else:
-                others[-1].append(  # the messages that load_state_dict raises
-                    f"{key} has shape {shape}, which is not the state of this metric: load it "
-                    "into a sumsq metric with the outputs= of the one that was saved"
-                )
-        super()._load_from_state_dict(state_dict, prefix, *others)
 
 
 class R2(FVU):
@@ -354,22 +174,202 @@ class R2(FVU):
         return 1 - super().compute()
 
 
+class _DropIn(MomentsMetric):
+    """1 - error / var(target) along axis 0, in torchmetrics' shapes and dtypes."""
+
+    higher_is_better = True
+    plot_upper_bound = 1.0
+    adjusted = 0
+
+    _error = ""  # the term of `conventions.report`
+    _may_plan = False  # until a batch has shown its dtype
+    _batch_dtype = torch.float32
+
+    def __init__(self, multioutput: str = "uniform_average", **kwargs: Any) -> None:
+        if multioutput not in conventions.MULTIOUTPUT:
+            raise ValueError(
+                "Invalid input to argument `multioutput`. Choose one of the following: "
+                f"{conventions.MULTIOUTPUT}"
+            )
+        super().__init__(kwargs.pop("outputs", None), None, **kwargs)
+        self.multioutput = multioutput
+
+    def compute(self) -> Array:
+        """The score of the batches so far, on all ranks.
+
+        Returns:
+            A scalar tensor, or with "raw_values" one for each output, in the dtype that
+            torchmetrics would give.
+
+        Raises:
+            ValueError: The ranks differ in their outputs or columns, or `R2Score` has seen fewer
+                than two samples on the CPU. Elsewhere that gives NaN.
+
+        Examples:
+            >>> import torch, sumsq.torchmetrics
+            >>> metric = sumsq.torchmetrics.R2Score()
+            >>> metric.update(torch.tensor([[1, 1], [4, 5]]), torch.tensor([[1, 1], [3, 3]]))
+            >>> metric.compute()
+            tensor(-0.2500)
+        """
+        moments = self._moments()
+        if moments.packed.is_cpu and moments.packed.numel():  # a device must not be waited for
+            self._check_count(moments.packed[..., 0, 0].max().item())
+        report = conventions.report(self._error, self.multioutput, self.adjusted)
+        score = report_on(moments, None, self.multioutput != "raw_values", report)["score"]
+        return self._as_theirs(score, self._batch_dtype, moments.packed.ndim > len(_metrics.FIELDS))
+
+    def _check_count(self, count: float) -> None:
+        pass
+
+    def _call_of(self, series: Arrays, mask: Any, weights: Any, groups: Any) -> Call:
+        if groups is not None:
+            raise TypeError(f"{type(self).__name__} has no groups: use R2(num_groups=...)")
+        call = super()._call_of(series, mask, weights, groups)
+        if all(isinstance(x, torch.Tensor) for x in series.values()):
+            self._batch_dtype = torch.promote_types(*[x.dtype for x in series.values()])
+        self._may_plan = True
+        return call
+
+    def _as_theirs(self, score: Array, dtype: Any, has_outputs: bool) -> Array:
+        """Their state starts as a scalar, whose dtype counts only beside a sum that is one too."""
+        if not (has_outputs and dtype.is_floating_point):
+            dtype = torch.promote_types(dtype, self.dtype)
+        return (score.squeeze() if score.ndim and score.numel() == 1 else score).to(dtype)
+
+    def _score_alone(
+        self,
+        preds: Array = None,
+        target: Array = None,
+        mask: Any = None,
+        weights: Any = None,
+        groups: Any = None,
+        where: Any = None,
+        *others: Any,
+        **named: Any,
+    ) -> Array:
+        is_own = (type(self).update, type(self).compute) == (_DropIn.update, _DropIn.compute)
+        is_local = not (self.dist_sync_on_step or self._is_synced or others or named)
+        is_plain = type(preds) is type(target) is torch.Tensor and target.ndim
+        if not (is_own and is_local and is_plain and groups is None):
+            return None
+        if torch.compiler.is_compiling() or getattr(weights, "requires_grad", False):
+            return None
+        self._check_count(target.shape[0])
+        mask = _metrics.one_mask(mask, where)
+        report = conventions.report(self._error, self.multioutput, self.adjusted)
+        options = (
+            0,
+            weights,
+            mask,
+            "propagate",
+            None,
+            None,
+            None,
+            self.multioutput != "raw_values",
+        )
+        if (preds.requires_grad or target.requires_grad) and torch.is_grad_enabled():
+            score = _Deferred.apply(functools.partial(_score, report, options), preds, target)
+        else:
+            score = _score(report, options, preds, target)
+        return self._as_theirs(score, torch.promote_types(preds.dtype, target.dtype), target.ndim > 1)
+
+
+class R2Score(_DropIn):
+    """`torchmetrics.R2Score`, with its arguments, shapes and dtypes, and without its cancellation.
+
+    Args:
+        adjusted: The number of predictors, for an adjusted R².
+        multioutput: "uniform_average", "variance_weighted" or "raw_values".
+        **kwargs: Those of `torchmetrics.Metric`, and the `outputs` of `FVU`.
+
+    Raises:
+        ValueError: `adjusted` or `multioutput` has a value that it cannot take.
+
+    Examples:
+        >>> import torch, sumsq.torchmetrics
+        >>> target = torch.tensor([1.0, 2, 3, 4]) + 10_000
+        >>> sumsq.torchmetrics.R2Score()(target + torch.tensor([0, 0, 0, 1]), target)
+        tensor(0.8000)
+    """
+
+    _error = "mse"
+
+    def __init__(
+        self, adjusted: int = 0, multioutput: str = "uniform_average", **kwargs: Any
+    ) -> None:
+        if not isinstance(adjusted, int) or adjusted < 0:
+            raise ValueError("`adjusted` parameter should be an integer larger or equal to 0.")
+        super().__init__(multioutput, **kwargs)
+        self.adjusted = adjusted
+
+    def _check_count(self, count: float) -> None:
+        if count < 2:
+            raise ValueError("Needs at least two samples to calculate r2 score.")
+        if self.adjusted and self.adjusted >= count - 1:
+            is_zero = self.adjusted == count - 1
+            cause = (
+                "Division by zero" if is_zero else "More independent regressions than data points"
+            )
+            rank_zero_warn(f"{cause} in adjusted r2 score. Falls back to standard r2 score.")
+
+    def _call_of(self, series: Arrays, mask: Any, weights: Any, groups: Any) -> Call:
+        if getattr(series["target"], "ndim", 0) > 2:
+            raise ValueError(
+                f"R2Score takes 1D or 2D tensors, and target has shape {series['target'].shape}: "
+                "flatten the sample axes, or use R2(axis=...)"
+            )
+        return super()._call_of(series, mask, weights, groups)
+
+
+class ExplainedVariance(_DropIn):
+    """`torchmetrics.ExplainedVariance`, likewise: `1 - var(target - preds) / var(target)`.
+
+    Args:
+        multioutput: "uniform_average", "variance_weighted" or "raw_values".
+        **kwargs: Those of `torchmetrics.Metric`, and the `outputs` of `FVU`.
+
+    Raises:
+        ValueError: `multioutput` is none of these.
+
+    Examples:
+        >>> import torch, sumsq.torchmetrics
+        >>> target = torch.tensor([1.0, 2, 3, 4]) + 10_000
+        >>> sumsq.torchmetrics.ExplainedVariance()(target + torch.tensor([0, 0, 0, 1]), target)
+        tensor(0.8500)
+    """
+
+    plot_lower_bound = 0.0
+
+    _error = "ee"
+
+
 # A subclass that changes either method is not among these.
 _SCORES = {(FVU.update, FVU.compute): reports.FVU, (FVU.update, R2.compute): reports.R2}
 
 
-def _merged(state: _metrics.State, other: _metrics.State) -> _metrics.State:
-    if state.packed.shape == _NO_SHAPE:
-        return other
-    return state if other.packed.shape == _NO_SHAPE else _metrics.merged(state, other)
+def _score(report: reports.Report, options: tuple[Any, ...], preds: Array, target: Array) -> Array:
+    found = planned(report, target, preds, *options)
+    return (found or summarize(prepare({"target": target, "preds": preds}, *options), report))[
+        "score"
+    ]
 
 
-def _merge_stacked(states: Array) -> Array:  # pickled metrics refer to this name
-    return states[0] if states.shape[1:] == _NO_SHAPE else _metrics.reduced(states)
+class _Deferred(torch.autograd.Function):  # type: ignore[misc]
+    """A score that is traced only if its gradient is asked for, which that of a log seldom is."""
 
+    @staticmethod
+    def forward(context: Any, score: Callable[..., Array], *series: Array) -> Array:
+        context.score = score
+        context.save_for_backward(*[x.clone() if x.is_inference() else x for x in series])
+        return score(*series)
 
-def _flat(scores: Any) -> Any:
-    """torchmetrics draws at most one axis of outputs."""
-    if isinstance(scores, (list, tuple)):
-        return list(map(_flat, scores))
-    return scores.flatten() if isinstance(scores, torch.Tensor) and scores.ndim > 1 else scores
+    @staticmethod
+    def backward(context: Any, slope: Array) -> tuple[Array, ...]:
+        is_nested = torch.is_grad_enabled()
+        with torch.enable_grad():
+            series = [x.view_as(x) for x in context.saved_tensors]  # two, even if they were one
+            needing = [x for x in series if x.requires_grad]
+            score = context.score(*series)
+        slopes = iter(torch.autograd.grad(score, needing, slope, create_graph=is_nested))
+        return None, *[next(slopes) if x.requires_grad else None for x in series]

@@ -10,11 +10,12 @@ import pytest
 @pytest.mark.parametrize(
     ("name", "needs"),
     [
-        ("_decomposition", "numpy"),
+        ("_decomposition", "xarray"),
         ("plot", "matplotlib"),
         ("sklearn", "sklearn"),
         pytest.param("flax", "flax", marks=pytest.mark.backend("jax")),
         pytest.param("torchmetrics", "torchmetrics", marks=pytest.mark.backend("torch")),
+        pytest.param("_torch_metric", "torchmetrics", marks=pytest.mark.backend("torch")),
     ],
 )
 def test_docstring_examples(name, needs, monkeypatch):

@@ -205,5 +205,20 @@ def test_a_checkpoint_of_release_0_3_goes_on(xp, nnx, tmp_path):
     nnx.update(metric, state)
     metric.update(y_true=Y[:, :2], y_pred=PRED[:, :2])
     y, pred = (np.r_[stored[name], x[:, :2]] for name, x in (("y_true", Y), ("y_pred", PRED)))
-    expected = exact.decompose(y, pred, baseline=np.array(arrays["baseline"]))["fvu"]
-    assert_close(metric.compute(), expected, 1e-5)
+    expected = exact.decompose(y, pred, baseline=np.array(arrays["baseline"]))
+    assert_close(metric.compute(), expected["fvu"], 1e-5)
+    exact.assert_only_fvu(xp.attributes(metric.decompose()), expected, 1e-5)
+
+
+def test_groups_missing_targets_and_the_decomposition(xp, nnx):
+    from sumsq.flax import R2
+
+    y, groups = np.where(np.arange(120).reshape(40, 3) % 7, Y, np.nan), np.arange(40) % 2
+    metric, update = R2(num_groups=2, nan_policy="omit", outputs=(3,)), nnx.jit(R2.update)
+    for rows in (slice(20), slice(20, 40)):
+        update(metric, y_true=y[rows], y_pred=PRED[rows], groups=groups[rows])
+    expected = [exact.decompose(y[g::2], PRED[g::2], where=~np.isnan(y[g::2])) for g in range(2)]
+    expected = {name: np.stack([x[name] for x in expected]) for name in expected[0]}
+    assert_close(metric.compute(), expected["r2"], 1e-5)
+    exact.assert_accurate(xp.attributes(metric.decompose()), expected, 1e-5)
+    assert metric.state().decompose(pooled=True).fvu.shape == (2,)

@@ -181,12 +181,14 @@ def test_a_model_that_holds_a_metric_can_be_scripted(xp, metrics, options):
         def __init__(self):
             super().__init__()
             self.fvu, self.r2 = metrics.FVU(**options), metrics.R2(**options)
+            self.drop_in, self.omitting = metrics.R2Score(), metrics.FVU(nan_policy="omit")
 
         def forward(self, x):
             return 2 * x
 
     model = Model().to(xp.device)
     feed(xp, model.fvu.update)
+    feed(xp, model.drop_in.update)
     assert torch.jit.script(model)(torch.ones(1)).item() == 2
 
 
@@ -234,6 +236,67 @@ def test_a_checkpoint_of_release_0_3_goes_on(xp, metrics, outputs):
         xp.call(metric.update, pred[3:], y[3:])
         expected = exact.decompose(y[start:], pred[start:])["fvu"]
         assert_close(xp.to_numpy(metric.compute()), expected, 1e-12)
+
+
+@pytest.mark.parametrize("way", ["state_dict", "merge_state", "pickle"])
+def test_the_moments_that_release_0_3_lacked_are_nan(xp, metrics, way):
+    import torch
+
+    stored = json.loads((Path(__file__).parents[1] / "data" / "metrics_0_3.json").read_text())
+    old = {"moments": torch.tensor(stored["torchmetrics"]["moments"], dtype=torch.float64)}
+    metric = metrics.FVU()
+    if way == "pickle":
+        metric.moments = old["moments"]
+        del metric.nan_policy, metric.num_groups
+        metric = pickle.loads(pickle.dumps(metric))
+    else:
+        (metric.load_state_dict if way == "state_dict" else metric.merge_state)(old)
+    xp.call(metric.to(xp.device).update, PRED[:, :2], Y[:, :2])
+    y, pred = (np.r_[stored[name], x[:, :2]] for name, x in (("y_true", Y), ("y_pred", PRED)))
+    exact.assert_only_fvu(xp.attributes(metric.decompose()), exact.decompose(y, pred), 1e-12)
+
+
+@pytest.mark.parametrize("pred", [PRED, Y, 0 * Y], ids=["good", "perfect", "zero"])
+@pytest.mark.parametrize("name", ["FVU", "R2", "R2Score", "ExplainedVariance"])
+def test_a_restored_metric_has_the_whole_decomposition(xp, metrics, name, pred):
+    first, second = (getattr(metrics, name)().to(xp.device) for _ in range(2))
+    first.persistent(True)
+    xp.call(first, pred[:25], Y[:25])
+    second.load_state_dict(first.state_dict())
+    earlier = second.state()
+    xp.call(second.update, pred[25:], Y[25:])
+    exact.assert_accurate(xp.attributes(second.decompose()), exact.decompose(Y, pred), 1e-12)
+    assert earlier.decompose().n.tolist() == [25] * 3
+
+
+def test_groups_and_missing_targets(xp, metrics):
+    groups, y = np.arange(40) % 2, np.where(np.arange(120).reshape(40, 3) % 7, Y, np.nan)
+    metric = metrics.R2(num_groups=2, nan_policy="omit", pooled=True, outputs=(3,)).to(xp.device)
+    xp.call(metric.update, PRED[:25], y[:25], groups=groups[:25])
+    assert xp.call(metric, PRED[25:], y[25:], groups=groups[25:]).shape == (2,)
+    counts = [(groups == g)[:, None] & ~np.isnan(y) for g in range(2)]
+    expected = [exact.decompose(y, PRED, where=x, pooled=True)["r2"] for x in counts]
+    with pytest.raises(ValueError, match="without groups"):
+        xp.call(metric.update, PRED, y)
+    for found in (metric.compute(), metric.decompose().r2):
+        assert_close(xp.to_numpy(found), expected, 1e-12)
+    for options in ({"num_groups": 0}, {"nan_policy": "raise"}):
+        with pytest.raises(ValueError, match=next(iter(options))):
+            metrics.FVU(**options)
+
+
+def test_a_collection_keeps_two_nan_policies_apart(xp, metrics):
+    import torchmetrics
+
+    both = {policy: metrics.FVU(nan_policy=policy) for policy in ("omit", "propagate")}
+    collection = torchmetrics.MetricCollection(both).to(xp.device)
+    collection.persistent(True)
+    for y in (Y, Y * np.nan):
+        xp.call(collection.update, PRED, y)
+    found = collection.compute()
+    assert_close(xp.to_numpy(found["omit"]), FVU, 1e-12)
+    assert found["propagate"].isnan().all()
+    assert list(collection.state_dict()) == ["omit.moments", "propagate.moments"]
 
 
 def test_no_score_outlives_its_state(xp, metrics):

@@ -80,7 +80,20 @@ def decompose(
             "fvu_scale": divide(scale, tss),
             "fvu_noise": divide(ee - scale, tss),
         }
-        return {name: np.vectorize(_round, [float])(x) for name, x in found.items()}
+        rounded = {name: np.vectorize(_round, [float])(x) for name, x in found.items()}
+        return rounded | {"rmse": np.sqrt(rounded["mse"])}
+
+
+def signed(y, pred, weights=None):
+    """The attributes that cannot be pooled, of one output. Only the roots are rounded."""
+    y, pred = _fractions(y.astype(float)), _fractions(pred.astype(float))
+    w = _fractions(np.ones(len(y)) if weights is None else weights.astype(float))
+    mean_y, mean_p = (np.sum(w * x) / np.sum(w) for x in (y, pred))
+    dy, dp = y - mean_y, pred - mean_p
+    yy, pp, yp = np.sum(w * dy * dy), np.sum(w * dp * dp), np.sum(w * dy * dp)
+    r = math.copysign(math.sqrt(_or_zero(yp * yp, yy * pp)), yp)
+    kge = 1 - math.hypot(r - 1, math.sqrt(pp / yy) - 1, mean_p / mean_y - 1)
+    return {"mean_error": float(mean_y - mean_p), "correlation": r, "kge": kge}
 
 
 def assert_close(actual, expected, tolerance, scale=None, name=""):
@@ -97,7 +110,7 @@ def assert_close(actual, expected, tolerance, scale=None, name=""):
 def assert_accurate(actual, expected, tolerance):
     """The promised bounds on the sums and on FVU, and those that follow for the other ratios."""
     fvu = expected["fvu"]
-    for name in ("n", "weight", "tss", "rss", "fvu", "mse", "variance"):
+    for name in ("n", "weight", "tss", "rss", "fvu", "mse", "variance", "rmse"):
         assert_close(actual[name], expected[name], tolerance, name=name)
     for name in ("ess", "cross"):
         assert_close(
@@ -124,6 +137,14 @@ def assert_accurate(actual, expected, tolerance):
         )
     for name in ("fvu_bias", "fvu_scale", "fvu_noise"):
         assert np.all(actual[name][finite] >= 0), name
+
+
+def assert_only_fvu(actual, expected, tolerance):
+    """Of a state that had only the moments behind FVU: all else is NaN."""
+    known = ("weight", "tss", "rss", "fvu", "r2", "mse", "variance", "rmse")
+    for name, x in actual.items():
+        wanted = expected[name] if name in known else expected[name] * math.nan
+        assert_close(x, wanted, tolerance, name=name)
 
 
 def check(xp, y, pred, **options):

@@ -53,8 +53,7 @@ def merged_with_state(library: Library, batch: Arrays, given: Arrays) -> Arrays:
 
 
 MOMENTS = Report(ALL_TERMS, streaming.pack)
-FVU_MOMENTS = Report(FVU_TERMS, streaming.pack)
-FVU_UPDATE = Report(FVU_TERMS, streaming.pack, merged_with_state)
+UPDATE = Report(ALL_TERMS, streaming.pack, merged_with_state)
 TARGET_MOMENTS = Report(("count", "weight", "y", "yy"), streaming.pack)
 DECOMPOSITION = Report(ALL_TERMS, all_squares)
 FVU_SQUARES = Report(FVU_TERMS, fvu_squares, _without_weight)

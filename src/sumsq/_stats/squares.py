@@ -43,8 +43,13 @@ def all_squares(library: Library, averages: Averages, baseline: Array | None) ->
     noise = where((var_e < var_y) | constant_p, var_e - scale, var_y - correlated)
 
     squares = fvu_squares(library, averages, baseline)
+    mean_y = averages.pivots["y"] + values["y"] if averages.mean_y is None else averages.mean_y
     return squares | {
         "count": averages.count,
+        "mean_y": mean_y,
+        "mean_e": mean_e,
+        "var_p": var_p,
+        "cov_yp": cov_yp,
         "explained": var_p + gap * gap,
         "cross": 2 * (cov_pe + mean_e * gap),
         "var_y": var_y,
@@ -100,3 +105,29 @@ def root(library: Library, x: Array) -> Array:
     is_smooth = x > 0
     found = library.xp.sqrt(library.where(is_smooth, x, 1.0))
     return library.where(is_smooth, found, library.constant(x))
+
+
+def correlation(library: Library, cov_yp: Array, var_y: Array, var_p: Array) -> Array:
+    """Pearson's r = cov(y, pred) / (sd(y) sd(pred)), and 0 for a constant prediction."""
+    xp, constant_p = library.xp, (var_p == 0) & (cov_yp == 0)
+    is_smooth = in_range(library, var_y) & in_range(library, var_p)
+    sd_y, sd_p = (xp.sqrt(xp.where(is_smooth, x, 1.0)) for x in (var_y, var_p))
+    r = xp.clip(library.divide(xp.where(is_smooth, cov_yp, 0.0), sd_y * sd_p), -1.0, 1.0)
+    is_defined = is_smooth | (constant_p & in_range(library, var_y))
+    return library.unwrap(xp.where(is_defined, r, math.nan))
+
+
+def kling_gupta(
+    library: Library, r: Array, var_y: Array, var_p: Array, mean_y: Array, mean_e: Array
+) -> Array:
+    """1 - √((r - 1)² + (sd(pred) / sd(y) - 1)² + (mean(pred) / mean(y) - 1)²)."""
+    xp = library.xp
+    is_defined = ~xp.isnan(r) & (mean_y != 0)
+    # Where it is undefined, harmless numbers keep NaN out of the gradient.
+    r, var_y, var_p, mean_y, error = (
+        xp.where(is_defined, x, 1.0) for x in (r, var_y, var_p, mean_y, mean_e)
+    )
+    spread = library.divide(root(library, var_p), root(library, var_y))
+    bias = library.divide(error, mean_y)
+    distance = root(library, (r - 1) ** 2 + (spread - 1) ** 2 + bias**2)
+    return library.unwrap(xp.where(is_defined, 1 - distance, math.nan))
