@@ -3,10 +3,11 @@
 from ._anova import Anova, anova
 from ._api import decompose, fvu, moments, r2
 from ._decomposition import Decomposition
-from ._intervals.calls import Interval, compare, interval
+from ._intervals.result import Interval
 from ._linear.fit import Fit
 from ._linear.ols import ols
 from ._moments import Moments
+from ._uncertainty import compare, interval
 
 __all__ = [
     "Anova",

@@ -1,11 +1,12 @@
 """The streaming state."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _stored
+from . import _stored, _table
 from ._backends import NUMPY, Library, library_of
 from ._base.shapes import shape_of, without
 from ._base.static import (
@@ -25,8 +26,13 @@ from ._inputs.axes import check_axes, pooled_axes
 from ._inputs.gathering import check_same_library, gather, move_to
 from ._inputs.labelled import baseline_by_labels, labels_of
 from ._inputs.placing import baseline_shape
+from ._intervals.estimates import Plan, check_clusters, check_level
+from ._intervals.result import Interval
+from ._intervals.states import from_states
 from ._stats import streaming
 from ._stats.reports import DECOMPOSITION, Report
+
+_SHOWN = ("n", "weight", "variance", "mse", "fvu", "r2")
 
 
 class Moments(NamedTuple):
@@ -100,22 +106,8 @@ class Moments(NamedTuple):
                     f"merge takes Moments, not {type(other).__name__}: make them with "
                     "sumsq.moments(y_true, y_pred), and unpack a list as a.merge(*states)"
                 )
-            if _outputs(other) != _outputs(self) or other.grouping != self.grouping:
-                raise ValueError(
-                    f"cannot merge states with outputs of shape {_describe(self)} and "
-                    f"{_describe(other)}: make all of them from the same columns, with the same "
-                    "options of sumsq.moments"
-                )
-            if other.names:
-                pairing.check_outputs("states", labels_in(names), labels_in(other.names))
-                names = names or other.names
-            added, own = other.packed, library_of(other.packed)
-            if library is NUMPY and own is not NUMPY:
-                library, packed = own, _moved(own, packed)
-            elif own is NUMPY and library is not NUMPY:
-                added = _moved(library, added)
-            else:
-                check_same_library("one state", library, "another", own)
+            names = _names_of_both("merge", self, names, other)
+            library, packed, added = _in_one_library(library, packed, other.packed)
             packed = merge_states(library, packed, added)
         return Moments(packed, self.grouping, names)
 
@@ -173,6 +165,104 @@ class Moments(NamedTuple):
             squares, static_int(baseline is not None), static_int(bool(pooled)), names
         )
 
+    def decay(self, factor: Any) -> "Moments":
+        """The same samples with their weights multiplied, for a running score.
+
+        Args:
+            factor: One number, not negative. It may be traced. 0 leaves no samples.
+
+        Returns:
+            A new state, with the same scores and the same `n`.
+
+        Raises:
+            ValueError: If `factor` is not one number, or is on the host and negative or not finite.
+            TypeError: If it is not a real number.
+
+        Examples:
+            >>> import sumsq
+            >>> old, new = sumsq.moments([1, 2], [1, 2]), sumsq.moments([3, 4], [3, 5])
+            >>> print(old.decay(0.5).merge(new).decompose().weight)
+            3.0
+        """
+        library, arrays = gather({"the state": self.packed, "factor": factor})
+        value = arrays["factor"]
+        if value.ndim or (library_of(value) is NUMPY and not 0 <= value < math.inf):
+            raise ValueError(
+                f"factor must be one finite number, 0 or more, such as 0.99, not {factor!r}"
+            )
+        if library is not NUMPY and library_of(self.packed) is NUMPY:
+            arrays["the state"] = _moved(library, self.packed)
+        packed, value, *_ = move_to(library, arrays).values()
+        value = library.xp.reshape(value, (1,) * packed.ndim)
+        packed = library.by_outputs(streaming.decay, packed.ndim - 2, (), packed, value)
+        return Moments(packed, self.grouping, self.names)
+
+    def interval(
+        self, *, level: float = 0.95, baseline: Any = None, pooled: Pooled = False
+    ) -> Interval:
+        """A confidence interval for the FVU of all the samples, with the groups as clusters.
+
+        It equals `sumsq.interval` with the same `clusters`. Empty groups do not count.
+
+        Args:
+            level: The share of such intervals that should hold the true value.
+            baseline: As in `decompose`, but the same for all groups.
+            pooled: As in `decompose`. Axes are the state's, among which are the groups.
+
+        Returns:
+            An `Interval`, with a value for each output and no axis of groups.
+
+        Raises:
+            ValueError: For a level outside (0, 1), a state with fewer than two groups (in NumPy,
+                also if only one has samples), and where `decompose` does.
+
+        Examples:
+            >>> import sumsq
+            >>> y, pred, groups = [1, 2, 3, 4, 5, 6], [2, 2, 3, 5, 4, 7], [0, 1, 2, 0, 1, 2]
+            >>> found = sumsq.moments(y, pred, groups=groups, num_groups=3).interval()
+            >>> print(f"{found.estimate:.3f}", found.low < found.estimate < found.high)
+            0.229 True
+        """
+        return _interval(self, (), level, baseline, pooled)
+
+    def compare(
+        self, other: "Moments", *, level: float = 0.95, baseline: Any = None, pooled: Pooled = False
+    ) -> Interval:
+        """A paired interval for this FVU less that of `other`: below 0, this model is the better.
+
+        It equals `sumsq.compare` with the groups as `clusters`.
+
+        Args:
+            other: Another model's state, of the same samples in the same groups.
+            level: As in `interval`.
+            baseline: As in `interval`.
+            pooled: As in `interval`.
+
+        Returns:
+            An `Interval` with a `p_value`. Where the moments of the targets differ and a check
+            would stall a device or a trace, it holds NaN.
+
+        Raises:
+            ValueError: If the states' targets differ, and where `interval` or `merge` does.
+            TypeError: If `other` is not a state, or is in another library besides NumPy.
+
+        Examples:
+            >>> import sumsq
+            >>> y, groups = [1, 2, 3, 4], [0, 1, 0, 1]
+            >>> a = sumsq.moments(y, [1, 2, 3, 5], groups=groups, num_groups=2)
+            >>> b = sumsq.moments(y, [2, 2, 3, 5], groups=groups, num_groups=2)
+            >>> print(f"{a.compare(b).estimate:.1f}")
+            -0.2
+        """
+        if not isinstance(other, Moments):
+            raise TypeError(
+                f"compare takes Moments, not {type(other).__name__}: make the other model's with "
+                "sumsq.moments(y_true, y_pred, groups=..., num_groups=...)"
+            )
+        names = _names_of_both("compare", self, self.names, other)
+        _, packed, rival = _in_one_library(library_of(self.packed), self.packed, other.packed)
+        return _interval(Moments(packed, self.grouping, names), (rival,), level, baseline, pooled)
+
     def to_dict(self) -> Arrays:
         """The stored form, which every later release can read.
 
@@ -210,9 +300,61 @@ class Moments(NamedTuple):
         packed, grouping, names = _stored.restore(stored)
         return cls(packed, static_int(grouping), names)
 
+    def __repr__(self) -> str:
+        return _table.represent(self, self.packed)
+
+    def __str__(self) -> str:
+        return _table.as_text(self)
+
+    def _repr_html_(self) -> str | None:
+        return _table.as_html(self, self.packed)
+
+    def _tables(self) -> list[_table.Table] | None:
+        found = _table.on_host({"packed": self.packed})
+        packed = None if found is None else found["packed"]
+        if not isinstance(packed, np.ndarray) or packed.shape[-2:] != streaming.SHAPE:
+            return None  # tree.map allows any leaves
+        d = self._replace(packed=packed).decompose()
+        values = {name: np.asarray(getattr(d, name)) for name in _SHOWN}
+        along = _table.labels_along(labels_in(d.names), packed.ndim - 2)
+        table = _table.grid("group" if self.grouping else "output", values, along)
+        note = f"Moments of shape {_describe(self).rstrip(',')}: decompose() has every score"
+        return [table._replace(notes=[note])]
+
 
 def report_on(moments: Moments, baseline: Any, pooled: Pooled, report: Report) -> Arrays:
     axes = _pooled_axes(moments, pooled)
+    library, arrays = _with_baseline(moments, baseline)
+    return from_state(library, *arrays, pooled=axes, report=report)
+
+
+def _interval(
+    moments: Moments, rivals: tuple[Array, ...], level: float, baseline: Any, pooled: Pooled
+) -> Interval:
+    plan = Plan(("pred_a", "pred_b") if rivals else ("y_pred",), check_level(level))
+    axis, outputs = _group_axis(moments), _outputs(moments)
+    remedy = "make the state with groups=document % 64 and num_groups=64, or other groups"
+    check_clusters(1 if axis is None else outputs[axis], remedy)
+    assert axis is not None
+    axes = _pooled_axes(moments, pooled)
+    library, (packed, *parts) = _with_baseline(moments, baseline)
+    if parts and parts[0].shape[axis] > 1:
+        raise ValueError(
+            "baseline has a value for each group, but the interval is for all groups together: "
+            f"pass a constant that broadcasts to {without(outputs, (axis,))}"
+        )
+    states = (packed, *[_in_one_library(library, packed, x)[2] for x in rivals])
+    found = library.by_outputs(
+        from_states, len(outputs), (axis, *axes), *states, *parts, axis=axis, pooled=axes, plan=plan
+    )
+    units = found.pop("units")
+    if library is NUMPY:
+        check_clusters(np.max(units, initial=0), "merge in the samples of more groups")
+    return Interval(**found, names=_names_without(moments, (axis, *axes)))
+
+
+def _with_baseline(moments: Moments, baseline: Any) -> tuple[Library, list[Array]]:
+    """The packed state and the parts of any baseline, in one library and with the outputs' axes."""
     if baseline is not None and containers.has_labels(baseline):
         labels = labels_in(_names_without(moments, ()))
         baseline = baseline_by_labels(baseline, labels, _outputs(moments), _group_axis(moments))
@@ -224,7 +366,31 @@ def report_on(moments: Moments, baseline: Any, pooled: Pooled, report: Report) -
         arrays["baseline"] = library_of(constant).xp.reshape(constant, shape)
     if library is not NUMPY and library_of(moments.packed) is NUMPY:
         arrays["the state"] = _moved(library, moments.packed)
-    return from_state(library, *move_to(library, arrays).values(), pooled=axes, report=report)
+    return library, list(move_to(library, arrays).values())
+
+
+def _names_of_both(verb: str, moments: Moments, names: Labels, other: Moments) -> Labels:
+    """The labels of the first that has any, once the states are known to have the same outputs."""
+    if _outputs(other) != _outputs(moments) or other.grouping != moments.grouping:
+        raise ValueError(
+            f"cannot {verb} states with outputs of shape {_describe(moments)} and "
+            f"{_describe(other)}: make all of them from the same columns, with the same "
+            "options of sumsq.moments"
+        )
+    if other.names:
+        pairing.check_outputs("states", labels_in(names), labels_in(other.names))
+    return names or other.names
+
+
+def _in_one_library(library: Library, a: Array, b: Array) -> tuple[Library, Array, Array]:
+    """Two packed states, of which the first is in `library`. A NumPy state follows the other."""
+    own = library_of(b)
+    if library is NUMPY and own is not NUMPY:
+        return own, _moved(own, a), b
+    if own is NUMPY and library is not NUMPY:
+        return library, a, _moved(library, b)
+    check_same_library("one state", library, "another", own)
+    return library, a, b
 
 
 def _moved(library: Library, packed: Array) -> Array:

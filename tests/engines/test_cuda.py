@@ -337,7 +337,7 @@ def test_influences_reach_the_kernel(xp):
         sumsq.interval(y, pred)
     assert [type(call.args[1]).__name__ for call in engine_sum.call_args_list] == [
         "Covariances",
-        "Influence",
+        "Jackknife",
     ]
 
 

@@ -6,6 +6,7 @@ import tracemalloc
 import exact
 import numpy as np
 import pytest
+import simulation
 from exact import assert_close
 from processes import run_python
 
@@ -40,11 +41,7 @@ def restored(state):
 
 
 def paired_upper_bound():
-    """The delta method for the FVU of PRED less that of X."""
-    total = (Y - Y.mean(0)) ** 2
-    gain = (Y - PRED) ** 2 - (Y - X) ** 2
-    influence = (gain - (fvu_of() - fvu_of(pred=X)) * total) / total.mean(0)
-    return fvu_of() - fvu_of(pred=X) + stats.t.ppf(0.975, 39) * stats.sem(influence)
+    return simulation.jackknife(Y, (PRED, X), np.ones(40), np.arange(40), 0.95)[2]
 
 
 # Of y, pred and x, and the answer. All other arrays are on the host.

@@ -55,8 +55,8 @@ def every_call(hold):
     yield sumsq.decompose(y, pred, baseline=rival, **options).cross
     yield sumsq.Moments.empty_like(y, num_groups=4).merge(state).decompose().tss
     yield from (fit.t, fit.predict(rival), sumsq.anova(y, labels, **options).f)
-    yield sumsq.interval(y, pred, clusters=labels, **options)
-    yield sumsq.compare(y, pred, rival, **options)
+    yield sumsq.interval(y, pred, clusters=labels, **options)[:4]
+    yield sumsq.compare(y, pred, rival, **options)[:5]
 
 
 @pytest.mark.parametrize("holder", HOLDERS)

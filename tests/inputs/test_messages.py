@@ -43,7 +43,8 @@ def test_options_broadcast_over_the_sample_axes(xp, axis, along):
 def test_each_hint_on_a_shape_names_the_axis_that_it_gives(name):
     def call(**option):
         function = sumsq.fvu if name == "groups" else sumsq.interval
-        return np.array(function(Y, PRED, axis=(0, 1), **option))
+        found = function(Y, PRED, axis=(0, 1), **option)
+        return np.array(found if name == "groups" else found[:4])
 
     values = np.array([0, 1, 1, 1] if name == "where" else [1, 2, 3, 2])
     hints = re.findall(r"axis (\d) of y_true, pass ([^;]+)", message_of(call, **{name: values}))

@@ -1,6 +1,5 @@
 """`interval` and `compare`."""
 
-import exact
 import numpy as np
 import pytest
 import simulation
@@ -8,6 +7,8 @@ from backends import only
 from exact import assert_close
 
 import sumsq
+from sumsq._backends import library_of
+from sumsq._stats import student
 
 Y, A, B = (x.astype(np.float32) for x in simulation.draw("exponential", (40, 3), ["good", "rival"]))
 WEIGHTS, WHERE = np.float32(1 + np.arange(40) % 3), np.arange(40) % 7 > 0
@@ -19,23 +20,8 @@ one_of_each = only(
 usual = pytest.mark.parametrize("errors", ["normal", "exponential", "heteroscedastic"])
 
 
-def delta_method(models, weights, clusters, baseline, pooled):
-    """From the definition: the exact FVU's derivative in each unit's weight, by differences."""
-    stats = pytest.importorskip("scipy.stats")
-
-    def score(weights):
-        options = {"weights": weights[:, None], "baseline": baseline, "pooled": pooled}
-        fvu = [exact.decompose(Y, pred, **options)["fvu"] for pred in models]
-        return fvu[0] - fvu[1] if models[1:] else np.log(fvu[0])
-
-    nudges = [1e-4 * (clusters == unit) for unit in np.unique(clusters[weights > 0])]
-    slopes = np.array(
-        [(score(weights * (1 + h)) - score(weights * (1 - h))) / 2e-4 for h in nudges]
-    )
-    count = len(slopes)
-    half = stats.t.ppf(0.95, count - 1) * np.sqrt((slopes**2).sum(0) * count / (count - 1))
-    found = np.array([score(weights), score(weights) - half, score(weights) + half])
-    return found if models[1:] else np.exp(found)
+def by_definition(models, weights, clusters, baseline, pooled):
+    return simulation.jackknife(Y, models, weights, clusters, 0.9, baseline=baseline, pooled=pooled)
 
 
 CASES = {
@@ -55,14 +41,14 @@ def test_against_the_definition(xp, case):
     if case not in EXPECTED:
         weights = keep * np.float64(options.get("weights", 1))
         units = options.get("clusters", np.arange(40))
-        EXPECTED[case] = delta_method(
+        EXPECTED[case] = by_definition(
             models, weights, units, options.get("baseline"), options.get("pooled", False)
         )
     if xp.family == "dask" and "clusters" in options:
         options = options | {"clusters": CLUSTERS.tolist()}
     arrays = [np.where(keep[:, None], x, np.float32("nan")) for x in (Y, *models)]
     found = xp.call(sumsq.compare if models[1:] else sumsq.interval, *arrays, level=0.9, **options)
-    assert_close([xp.to_numpy(x) for x in found], EXPECTED[case], 3e-5, abs(EXPECTED[case]).max(0))
+    simulation.assert_same(xp, found, EXPECTED[case], 3e-5)
 
 
 @usual
@@ -108,23 +94,24 @@ def test_chunks_and_sample_axes_change_nothing():
         flat = None if clusters is None else np.repeat(np.arange(300), 400).astype(str)
         found = sumsq.interval(y, a, axis=None, clusters=clusters)
         assert_close(
-            found,
+            found[:4],
             sumsq.interval(
                 y.ravel()[::-1], a.ravel()[::-1], clusters=None if flat is None else flat[::-1]
-            ),
+            )[:4],
             1e-11,
         )
 
 
 def test_a_mask_on_one_model_leaves_the_sample_out_of_both():
     masked = np.ma.array(B, mask=np.tile(~WHERE[:, None], 3))
-    assert_close(sumsq.compare(Y, A, masked), sumsq.compare(Y[WHERE], A[WHERE], B[WHERE]), 1e-11)
+    expected = sumsq.compare(Y[WHERE], A[WHERE], B[WHERE])
+    assert_close(sumsq.compare(Y, A, masked)[:5], expected[:5], 1e-11)
 
 
 @one_of_each
 def test_limit_cases(xp):
     def found(*arrays, call=sumsq.interval):
-        return [xp.to_numpy(x).item() for x in xp.call(call, *arrays)]
+        return [xp.to_numpy(x).item() for x in xp.call(call, *arrays)[:3]]
 
     y = Y[:, 0]
     assert found(y, y) == [0, 0, 0]
@@ -140,7 +127,7 @@ def test_vmap_and_grad(xp):
     import jax
 
     y, a = Y.astype(float), A.astype(float)
-    assert_close(jax.vmap(sumsq.interval, 1)(y, a), sumsq.interval(y, a), 1e-11)
+    assert_close(jax.vmap(sumsq.interval, 1)(y, a)[:4], sumsq.interval(y, a)[:4], 1e-11)
     step = 1e-6 * (np.arange(40) == 3)
     ends = [sumsq.interval(y[:, 0], a[:, 0] + sign * step).high for sign in (1, -1)]
     slope = jax.grad(lambda a: sumsq.interval(y[:, 0], a).high)(a[:, 0])[3]
@@ -150,7 +137,8 @@ def test_vmap_and_grad(xp):
 def test_printing():
     found = sumsq.Interval(*np.array([0.25, 0.2, 0.3]))
     assert str(found) == "0.25 (0.2 to 0.3)"
-    assert str(sumsq.interval(Y, A)).split()[:5] == ["output", "estimate", "low", "high", "0"]
+    header = str(sumsq.interval(Y, A)).splitlines()[0]
+    assert header.split() == ["output", "estimate", "low", "high", "stderr"]
 
 
 @pytest.mark.parametrize(
@@ -160,6 +148,14 @@ def test_printing():
         ({"pred_b": B[:5]}, ValueError, "pred_b"),
         ({"clusters": CLUSTERS[1:]}, ValueError, "clusters has shape"),
         ({"clusters": [None, *CLUSTERS[1:]]}, ValueError, "missing label"),
+        ({"clusters": ["a"] * 40}, ValueError, "one cluster"),
+        ({"clusters": np.arange(40) // 20, "where": np.arange(40) < 9}, ValueError, "one cluster"),
+        ({"clusters": CLUSTERS, "lags": 2}, ValueError, "only one"),
+        ({"lags": -1}, ValueError, "0 or more"),
+        ({"lags": 39}, ValueError, "fewer than the samples"),
+        ({"lags": 1.5}, TypeError, "must be an int"),
+        ({"lags": 1, "axis": None}, ValueError, "one sample axis"),
+        ({"groups": np.arange(40) % 3, "num_groups": 2}, ValueError, "outside range"),
         ({"weights": -WEIGHTS}, ValueError, "negative"),
     ],
 )
@@ -181,11 +177,11 @@ def test_an_undefined_output_leaves_the_gradients_alone(xp):
 
 
 @pytest.mark.parametrize("count", [2, 3, 4, 8])
-def test_few_clusters_take_student_s_quantile(count):
-    t = pytest.importorskip("scipy.stats").t(count - 1)
-    found = [sumsq.compare(Y, A, B, level=x, clusters=np.arange(40) % count) for x in (0.95, 0.5)]
-    wide, narrow = (x.high[0] - x.low[0] for x in found)
-    assert_close(wide / narrow, t.ppf(0.975) / t.ppf(0.75), 2e-3)
+@pytest.mark.parametrize("level", [0.5, 0.95, 0.9999])
+def test_few_clusters_take_student_s_quantile(count, level):
+    clusters = np.arange(40) % count
+    expected = simulation.jackknife(Y, (A, B), np.ones(40), clusters, level)
+    assert_close(sumsq.compare(Y, A, B, level=level, clusters=clusters)[:5], expected, 1e-6)
 
 
 @only("numpy", "numpy-blocks", "dask", "dask-whole")
@@ -196,7 +192,7 @@ def test_the_engines_pass_agrees_with_a_cluster_for_each_sample(xp, paired):
     call = sumsq.compare if paired else sumsq.interval
     found = xp.call(call, y, *models, **options)
     expected = call(y, *models, clusters=np.arange(9001), **options)
-    assert_close(np.array(list(map(xp.to_numpy, found))), np.array(expected), 1e-11)
+    assert_close(np.array(list(map(xp.to_numpy, found[:4]))), np.array(expected[:4]), 1e-11)
 
 
 @only("torch-autograd", "jax32")
@@ -223,10 +219,17 @@ def test_units_scale_the_gradient_of_a_bound(xp, call, sign):
         assert_close(found, expected, 100 * xp.tolerance, abs(expected).max())
 
 
-@pytest.mark.parametrize("level", [1e-3, 0.2, 0.5, 0.95, 0.999, 1 - 2.0**-40])
-def test_the_normal_quantile(level):
-    from statistics import NormalDist
+FREEDOM = np.array([1, 1.3, 2, 2.5, 3, 4.7, 10, 63, 1e3, 1e9])
 
-    from sumsq._intervals.passes import _normal_quantile
 
-    assert_close(_normal_quantile(level), -NormalDist().inv_cdf((1 - level) / 2), 1e-12)
+@only("numpy", "strict32")
+@pytest.mark.parametrize("level", [1e-3, 0.2, 0.5, 0.95, 0.9999, 1 - 2.0**-40])
+def test_student_s_distribution(xp, level):
+    expected = pytest.importorskip("scipy.stats").t.isf((1 - level) / 2, FREEDOM)
+    t, freedom = xp.asarray(expected), xp.asarray(FREEDOM)
+    library, is_usual = library_of(t), 0.1 < level <= 0.9999
+    tolerance = max(1e-7 if is_usual else 1e-4, 30 * xp.tolerance)
+    found = library.run(student.quantile, level, freedom)
+    assert_close(xp.to_numpy(found), expected, tolerance)
+    found = library.run(student.two_sided_tail, t, freedom)
+    assert_close(xp.to_numpy(found), np.full(10, 1 - level), tolerance)

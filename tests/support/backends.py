@@ -12,7 +12,7 @@ from cuda_on_host import on_host
 import sumsq
 from sumsq._dispatch import routes
 
-_STATIC = ("axis", "intercept", "level", "nan_policy", "num_groups", "pooled")
+_STATIC = ("axis", "intercept", "lags", "level", "nan_policy", "num_groups", "pooled")
 
 
 class Backend:

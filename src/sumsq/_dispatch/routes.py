@@ -12,6 +12,7 @@ from typing import Any
 from .._backends import NUMPY, Library, library_of
 from .._base.interrupts import imported
 from .._base.samples import Samples
+from .._base.shapes import size_along
 from .._base.types import Array, Arrays
 from .._engines.array_api import ArrayApi
 from .._engines.blocks import Blocks
@@ -163,6 +164,11 @@ def products_engine(library: Library, tables: Arrays) -> Compiled | None:
     rows, predictors = tables["x"].shape
     is_narrow = predictors <= settings.narrow and tables["y"].shape[1] == 1
     return compiled_engine(library, tables) if is_narrow and rows >= 8 * settings.small else None
+
+
+def expects_small_moves(library: Library, samples: Samples) -> bool:
+    """Whether a jackknife should guess that no sample moves a score far, and then check that."""
+    return library.values_are_concrete and size_along(samples.shape, samples.axes) > 1000
 
 
 def _has_llvm() -> bool:

@@ -53,9 +53,16 @@ def factorize(name: str, data: Any) -> tuple[Array, tuple[Any, ...]]:
 
 
 def _sortable(x: Array) -> tuple[Array, Array]:
-    found = np.unique(x)
+    """In parts, so that only the codes, of a byte or two each, grow with the samples."""
+    found, start = x[:0], 0
+    while start < len(x):
+        stop = start + max(_PART, 4 * len(found))
+        found, start = np.union1d(found, x[start:stop]), stop
     found = found[found == found]  # without NaN and NaT, which sort last: out of range
-    return np.searchsorted(found, x), found
+    codes = np.empty(len(x), np.min_scalar_type(len(found)))
+    for k in range(0, len(x), _PART):
+        codes[k : k + _PART] = np.searchsorted(found, x[k : k + _PART])
+    return codes, found
 
 
 def _objects(x: Array) -> tuple[Array, Array]:
@@ -80,8 +87,7 @@ def _integers(x: Array) -> tuple[Array, Array]:
     lows, highs = zip(*ranges, strict=True)
     low, span = min(lows), int(max(highs)) - int(min(lows)) + 1
     if span > 4 * len(x) + _PART or max(highs) >= 2**63:
-        found, codes = np.unique(x, return_inverse=True)
-        return codes, found
+        return _sortable(x)
 
     def offsets(part: Array) -> Array:
         return np.subtract(part, low, dtype=np.intp) if low else part

@@ -1,1 +1,1 @@
-"""Confidence intervals by the delta method."""
+"""Confidence intervals by the jackknife."""

@@ -1,10 +1,10 @@
-"""How much each sample moves a score: through its weight, or through its values."""
+"""How much each sample moves a score through its values."""
 
 from dataclasses import dataclass
 
 from .._backends import Library
 from .._base.types import Array, Arrays
-from .means import difference, series
+from .means import series
 from .squares import in_range
 from .statistic import Sample, Statistic, Terms
 
@@ -14,33 +14,8 @@ def inverse_root(library: Library, weight: Array) -> Array:
     return 1.0 / library.xp.sqrt(library.where(weight != 0, weight, 1.0))
 
 
-def _share(sample: Sample, root: Array) -> Array:
+def share_of(sample: Sample, root: Array) -> Array:
     return sample.weighted(root) * root
-
-
-@dataclass(frozen=True)
-class Influence(Statistic):
-    """On an FVU: (wᵢ / W) (eᵢ² - FVU dᵢ²) / variance, times a "factor". dᵢ is yᵢ less its mean.
-
-    For two models, eᵢ² and FVU are the differences between theirs.
-    """
-
-    is_squared: bool = False  # with the sums that independent samples need
-
-    def terms(self, library: Library, sample: Sample, given: Arrays) -> Terms:
-        if "y_pred" in sample:
-            square = difference(sample, "y_pred_error") ** 2
-        else:
-            errors = difference(sample, "pred_a_error") + difference(sample, "pred_b_error")
-            square = difference(sample, "b_less_a") * errors
-        deviation = series(sample, "y") - given["pivot"] - given["mean"]
-        excess = square - given["estimate"] * (deviation * deviation)
-        influence = excess * given["per_total"] * _share(sample, given["root"]) * given["factor"]
-        yield "total", (influence := sample.if_counted(influence))
-        if self.is_squared:
-            yield "squares", influence, influence
-            if "weights" in sample:  # else it equals the weight
-                yield "units", sample.if_counted(1.0)
 
 
 @dataclass(frozen=True)
@@ -62,7 +37,7 @@ class Gradient(Statistic):
         rate = sum(rates[1:], rates[0])
         yield (
             "gradient",
-            sample.if_counted(rate * _share(sample, inverse_root(library, given["weight"]))),
+            sample.if_counted(rate * share_of(sample, inverse_root(library, given["weight"]))),
         )
 
 

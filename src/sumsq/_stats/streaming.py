@@ -91,6 +91,15 @@ def merge(library: Library, a: Array, b: Array) -> Array:
     return xp.stack([total, library.where(xp.isfinite(total), lost, 0.0)], axis=-2)
 
 
+def decay(library: Library, packed: Array, factor: Array) -> Array:
+    """All else is a mean, which no factor changes. Where no weight is left, no sample is."""
+    xp, packed, factor = library.xp, library.cast(packed), library.cast(factor)
+    weight = packed[..., 1:2] * xp.where((factor >= 0) & (factor < math.inf), factor, math.nan)
+    decayed = xp.concat([packed[..., :1], weight, packed[..., 2:]], axis=-1)
+    smallest = 2.0**-1022 if library.is_double else 2.0**-126
+    return xp.where(weight[..., :1, :] < smallest, 0.0, decayed)
+
+
 def rounding_error(a: Array, b: Array, total: Array) -> Array:
     """`a + b - total` exactly, where `total` is their rounded sum: Knuth's two-sum."""
     taken = total - a
