@@ -16,6 +16,9 @@ nav:
       - data.md
       - pictures.md
       - training.md
+      - lightning.md
+      - keras.md
+      - recipes.md
       - large-data.md
       - goodness-of-fit.md
       - uncertainty.md

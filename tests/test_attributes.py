@@ -54,7 +54,9 @@ def test_an_undefined_kge_leaves_the_gradient_of_the_others_alone():
     import torch
 
     y = torch.tensor([[1.0, 3, -1], [2, 3, 0], [4, 3, 1]], dtype=torch.float64)
-    pred = torch.tensor([[2.0, 1, 1], [2, 2, 2], [5, 4, 4]], dtype=torch.float64, requires_grad=True)
+    pred = torch.tensor(
+        [[2.0, 1, 1], [2, 2, 2], [5, 4, 4]], dtype=torch.float64, requires_grad=True
+    )
     assert sumsq.decompose(y, pred).kge.isnan().tolist() == [False, True, True]
     assert torch.autograd.gradcheck(lambda p: sumsq.decompose(y, p).kge.nansum(), pred)
 

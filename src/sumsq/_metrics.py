@@ -126,8 +126,7 @@ def merged(state: State, other: State) -> State:
             f"the metric has outputs of shape {own}, and the new samples {others}: use the same "
             "axis and columns for every batch, and give their shape if you pass outputs="
         )
-    both = moments_of(state).merge(moments_of(other))
-    return State(both.packed, tuple(labels_in(both.names).items()))
+    return as_state(moments_of(state).merge(moments_of(other)))
 
 
 def reduced(stacked: Array) -> Array:
@@ -158,6 +157,10 @@ def _upgraded(library: Library, packed: Array) -> Array:
 
 def fvu(moments: Moments, baseline: Any, pooled: Pooled) -> Array:
     return report_on(moments, baseline, pooled, reports.FVU)["fvu"]
+
+
+def as_state(moments: Moments) -> State:
+    return State(moments.packed, tuple(labels_in(moments.names).items()))
 
 
 def moments_of(state: State, num_groups: int | None = None) -> Moments:

@@ -9,7 +9,7 @@ import torchmetrics
 
 from . import _metrics
 from ._backends.torch import Torch
-from ._base.types import Array, Arrays, Axis, NanPolicy, Pooled, Shape
+from ._base.types import Array, Arrays, Axis, Pooled, Shape
 from ._decomposition import Decomposition
 from ._inputs.arguments import Call
 from ._moments import Moments
@@ -28,7 +28,7 @@ class MomentsMetric(torchmetrics.Metric):  # type: ignore[misc]
     axis = cast(Axis, 0)
     baseline = cast(Any, None)
     pooled = cast(Pooled, False)
-    nan_policy = cast(NanPolicy, "propagate")
+    nan_policy = cast(Any, "propagate")
     num_groups = cast("int | None", None)
     _may_plan = True  # False while a subclass has to see a batch in `_call_of`
 
@@ -175,10 +175,10 @@ class MomentsMetric(torchmetrics.Metric):  # type: ignore[misc]
         """Add the batches that another metric has seen.
 
         Args:
-            incoming_state: A metric of this class, or its `metric_state`.
+            incoming_state: A metric of this class, its `metric_state`, or a `sumsq.Moments`.
 
         Raises:
-            ValueError: It is neither, or has other outputs or columns.
+            ValueError: It is none of these, or has other outputs or columns.
 
         Examples:
             >>> import torch, sumsq.torchmetrics
@@ -191,6 +191,12 @@ class MomentsMetric(torchmetrics.Metric):  # type: ignore[misc]
         """
         if isinstance(incoming_state, type(self)):
             incoming_state = incoming_state._copy_state_dict()
+        elif isinstance(incoming_state, Moments):
+            packed, columns = _metrics.as_state(incoming_state)
+            packed = torch.as_tensor(packed)
+            if packed.is_cpu and not packed.any():  # from a metric that had no shape yet, perhaps
+                return
+            incoming_state = {"moments": packed.to(self.moments), "columns": columns}
         elif isinstance(incoming_state, dict) and "moments" in incoming_state:
             incoming_state = incoming_state | {"moments": _upgraded(incoming_state["moments"])}
         super().merge_state(incoming_state)

@@ -213,7 +213,8 @@ class _DropIn(MomentsMetric):
             tensor(-0.2500)
         """
         moments = self._moments()
-        if moments.packed.is_cpu and moments.packed.numel():  # a device must not be waited for
+        # A device must not be waited for, and a trace has no values.
+        if moments.packed.is_cpu and moments.packed.numel() and not torch.compiler.is_compiling():
             self._check_count(moments.packed[..., 0, 0].max().item())
         report = conventions.report(self._error, self.multioutput, self.adjusted)
         score = report_on(moments, None, self.multioutput != "raw_values", report)["score"]
@@ -272,7 +273,9 @@ class _DropIn(MomentsMetric):
             score = _Deferred.apply(functools.partial(_score, report, options), preds, target)
         else:
             score = _score(report, options, preds, target)
-        return self._as_theirs(score, torch.promote_types(preds.dtype, target.dtype), target.ndim > 1)
+        return self._as_theirs(
+            score, torch.promote_types(preds.dtype, target.dtype), target.ndim > 1
+        )
 
 
 class R2Score(_DropIn):

@@ -88,6 +88,11 @@ def test_merge_state(xp, metrics):
     for part in parts:
         total.merge_state(part)
     assert_close(xp.to_numpy(total.compute()), FVU, 1e-12)
+    resumed = metrics.FVU()
+    for state in (metrics.FVU().state(), total.state()):
+        resumed.merge_state(state)
+    feed(xp, resumed.to(xp.device).update, BATCHES[1:2])
+    assert_close(xp.to_numpy(resumed.compute()), FVU, 1e-12)
 
 
 def test_a_bad_batch_leaves_the_state_alone(xp, metrics):

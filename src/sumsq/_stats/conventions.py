@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._backends import Library
 from .._base.types import Arrays
@@ -21,7 +21,7 @@ class _Scores(NamedTuple):
     multioutput: str
     predictors: int
 
-    def __call__(self, library: Library, averages: Averages, baseline: None) -> Arrays:
+    def __call__(self, library: Library, averages: Averages, baseline: Any) -> Arrays:
         where, count = library.where, averages.count
         error, variance = averages.values[self.error], averages.values["yy"]
         # A constant target scores 1 if it is predicted without error, and else 0.

@@ -41,19 +41,16 @@ class Averages(NamedTuple):
     weight: Array
     pivots: Arrays
     values: Arrays  # by term: a mean less its pivot, a covariance, or the mean squared error
-    mean_y: Array = None  # the target's own mean, if a baseline has been taken from the pivots
 
     @classmethod
     def of(cls, summary: Arrays) -> "Averages":
         pivots = {s: summary["pivot_" + s] for s in SERIES if s in summary}
-        values = {name: summary[name] for name in ALL_TERMS[2:] if name in summary}
-        weight = summary["weight"]
-        return cls(summary.get("count", weight), weight, pivots, values, summary.get("mean_y"))
+        values = {name: summary[name] for name in (*ALL_TERMS[2:], "mean_y") if name in summary}
+        return cls(summary.get("count", summary["weight"]), summary["weight"], pivots, values)
 
     def summary(self) -> Arrays:
         pivots = {"pivot_" + s: x for s, x in self.pivots.items()}
-        mean = {} if self.mean_y is None else {"mean_y": self.mean_y}
-        return self.values | pivots | mean | {"count": self.count, "weight": self.weight}
+        return self.values | pivots | {"count": self.count, "weight": self.weight}
 
 
 @dataclass(frozen=True)

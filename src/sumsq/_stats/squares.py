@@ -43,10 +43,9 @@ def all_squares(library: Library, averages: Averages, baseline: Array | None) ->
     noise = where((var_e < var_y) | constant_p, var_e - scale, var_y - correlated)
 
     squares = fvu_squares(library, averages, baseline)
-    mean_y = averages.pivots["y"] + values["y"] if averages.mean_y is None else averages.mean_y
     return squares | {
         "count": averages.count,
-        "mean_y": mean_y,
+        "mean_y": values.get("mean_y", averages.pivots["y"] + values["y"]),
         "mean_e": mean_e,
         "var_p": var_p,
         "cov_yp": cov_yp,

@@ -71,8 +71,8 @@ def shifted(
     for s in "yp":
         if s in pivots:
             mean = [*shifts.get(s, ()), pivots[s], values[s]]
-            if s == "y" and origin:
-                averages = averages._replace(mean_y=difference(library, mean))
+            if s == "y" and origin:  # the Kling-Gupta efficiency needs it about 0
+                values["mean_y"] = difference(library, mean)
             pivots[s], values[s] = in_parts(library, 2, mean, origin)
     return averages._replace(pivots=pivots, values=values)
 
