@@ -199,3 +199,48 @@ def test_a_state_prints_its_scores():
     assert row == ["4", "4", "1.25", "0.25", "0.2", "0.8"]
     assert "grouped" in str(state_of(A))
     assert repr(state._replace(packed=None)) == "Moments(...)"
+
+
+@only("jax32")
+def test_wide_host_data_keeps_its_digits(xp):
+    y, a = (1e9 + np.float64(x) for x in (Y, A))
+    expected = simulation.jackknife(y, (a,), 1.0 * GROUPS, CLUSTERS, 0.95, baseline=1e9 + 99.1)
+    options = {"where": xp.asarray(GROUPS > 0), "groups": CLUSTERS, "num_groups": 11}
+    found = sumsq.moments(y, a, **options).interval(baseline=1e9 + 99.1)
+    simulation.assert_same(xp, found, expected, 3e-5)
+    options = {"groups": xp.asarray(GROUPS), "num_groups": 2, "clusters": CLUSTERS}
+    found = sumsq.interval(y, a, baseline=1e9 + 99.1, **options)
+    simulation.assert_same(xp, sumsq.Interval(*[x[1] for x in found[:4]]), expected, 3e-5)
+
+
+@only("jax32")
+@pytest.mark.slow
+def test_a_comparison_across_devices_waits_for_none(xp):
+    import jax
+
+    import sumsq.jax
+
+    def compare(y, a, b, groups):
+        a, b = (sumsq.jax.all_reduce(state_of(x, y, groups), "shards") for x in (a, b))
+        return a.compare(b)
+
+    shards = [xp.asarray(x.reshape(4, 9, *x.shape[1:])) for x in (Y, A, B, CLUSTERS)]
+    with jax.transfer_guard("disallow"):
+        found = jax.jit(jax.vmap(compare, axis_name="shards"))(*shards)
+    expected = simulation.jackknife(Y, (A, B), np.ones(36), CLUSTERS, 0.95)
+    simulation.assert_same(xp, jax.tree.map(lambda x: x[0], found), expected, 3e-5)
+
+
+@only("torch")
+@pytest.mark.filterwarnings("ignore:.*(lru_cache|should not be instantiated)")
+@pytest.mark.slow
+def test_a_streamed_comparison_compiles_to_one_graph(xp):
+    import torch
+
+    def compare(y, a, b, groups):
+        return state_of(a, y, groups).decay(0.5).compare(state_of(b, y, groups).decay(0.5))
+
+    compiled = torch.compile(compare, fullgraph=True, backend="aot_eager")
+    found = compiled(*map(xp.asarray, (Y, A, B, CLUSTERS)))
+    expected = simulation.jackknife(Y, (A, B), np.ones(36), CLUSTERS, 0.95)
+    simulation.assert_same(xp, found, expected, 1e-7)
