@@ -2,7 +2,8 @@
 
 import functools
 import math
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from .._backends import Library
 from .._base.types import Arrays
@@ -14,7 +15,8 @@ MULTIOUTPUT = ("raw_values", "uniform_average", "variance_weighted")
 _TERMS = {"mse": FVU_TERMS, "ee": ("weight", "y", "e", "yy", "ee")}
 
 
-class _Scores(NamedTuple):
+@dataclass(frozen=True)
+class _Scores:
     """Each output's 1 - error / var(y), ready to be averaged."""
 
     error: str  # a term
