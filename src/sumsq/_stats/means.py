@@ -45,7 +45,7 @@ class Averages(NamedTuple):
     @classmethod
     def of(cls, summary: Arrays) -> "Averages":
         pivots = {s: summary["pivot_" + s] for s in SERIES if s in summary}
-        values = {name: summary[name] for name in ALL_TERMS[2:] if name in summary}
+        values = {name: summary[name] for name in (*ALL_TERMS[2:], "mean_y") if name in summary}
         return cls(summary.get("count", summary["weight"]), summary["weight"], pivots, values)
 
     def summary(self) -> Arrays:
