@@ -89,26 +89,6 @@ def interval() -> Iterator[Row]:
         yield {"samples": str(size), "ms": f"{ours * 1e3:.3g}", "bootstrap": f"{theirs / ours:.0f}"}
 
 
-def coverage() -> Iterator[Row]:
-    """Of 95% intervals, in 10,000 trials each; the range is over a good and a bad model."""
-
-    def span(*arguments: Any, **options: Any) -> str:
-        found = [
-            simulation.coverage(*arguments, m, trials=10_000, **options) for m in ("good", "bad")
-        ]
-        return f"{min(found):.1%} to {max(found):.1%}"
-
-    for errors in simulation.ERRORS:
-        yield {"errors": errors} | {str(size): span(errors, size) for size in (30, 100, 1000)}
-    for name, length in (("autocorrelated", None), ("autocorrelated, 10 clusters", 100)):
-        yield {
-            "errors": name,
-            "30": "",
-            "100": "",
-            "1000": span("normal", 1000, memory=0.9, cluster=length),
-        }
-
-
 def digits() -> Iterator[Row]:
     """Of R², RSS and the worst coefficient, or of F."""
     for name in nist.REGRESSIONS:
@@ -151,4 +131,4 @@ def digits() -> Iterator[Row]:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")  # the peers', about the hard inputs
-    print_chosen(__doc__, ols, shares, anova, interval, coverage, digits)
+    print_chosen(__doc__, ols, shares, anova, interval, digits)

@@ -164,7 +164,7 @@ def _between_and_within(library: Library, packed: Array) -> Arrays:
     xp = library.xp
     if packed.shape[0] == 0:
         packed = streaming.empty(library, outputs=(1, *packed.shape[1:-2]))
-    count, weights, pivots, values = streaming.unpack(library, packed)[:4]
+    count, weights, pivots, values = streaming.unpack(library, packed)
     sums = {"count": count, "weight": weights, "groups": library.cast(weights != 0)}
     sums = sum_arrays(library, sums, (0,))
     shares = library.divide(weights, library.where(sums["weight"] != 0, sums["weight"], 1.0))

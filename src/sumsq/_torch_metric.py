@@ -1,5 +1,6 @@
 """A torchmetrics metric whose state is a `Moments`. Subclasses say how it is scored."""
 
+import copy
 import zlib
 from collections.abc import Callable
 from typing import Any, cast
@@ -147,7 +148,9 @@ class MomentsMetric(torchmetrics.Metric):  # type: ignore[misc]
         try:
             if (score := self._score_alone(*args, **kwargs)) is not None:
                 self.update(*args, **kwargs)
-                self._forward_cache = score
+                self._forward_cache = score = (
+                    score.squeeze() if score.shape.numel() == 1 and score.ndim else score
+                )
                 return score
             return super().forward(*args, **kwargs)
         except BaseException:  # the base class has reset the state to score the batch
@@ -272,6 +275,13 @@ class MomentsMetric(torchmetrics.Metric):  # type: ignore[misc]
         earlier = _metrics.State(incoming_state["moments"], incoming_state.get("columns", ()))
         packed, self.columns = _merged(earlier, self._state())
         self.moments, self._computed = packed.detach(), None
+        if len(self._defaults) > 1:  # a subclass's own states follow their own rules
+            others = copy.copy(self)
+            others.__dict__["_defaults"] = {
+                k: x for k, x in self._defaults.items() if k != "moments"
+            }
+            torchmetrics.Metric._reduce_states(others, incoming_state)
+            self.__dict__.update({name: getattr(others, name) for name in others._defaults})
 
     def _sync_dist(
         self, dist_sync_fn: Callable[..., list[Array]], process_group: Any = None
@@ -300,6 +310,13 @@ class MomentsMetric(torchmetrics.Metric):  # type: ignore[misc]
         super()._apply(fn, exclude_state=("moments",))
         self._place(self.device)
         return self
+
+    def state_dict(self, destination: Any = None, prefix: str = "", keep_vars: bool = False) -> Any:
+        """As `torch.nn.Module.state_dict`. The state is contiguous there, as safetensors needs."""
+        stored = super().state_dict(destination, prefix, keep_vars)
+        if prefix + "moments" in stored:
+            stored[prefix + "moments"] = stored[prefix + "moments"].contiguous()
+        return stored
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *others: Any) -> None:
         key, default = prefix + "moments", self._defaults["moments"]

@@ -333,3 +333,33 @@ def test_plot_shows_a_model_that_is_worse_than_the_mean(xp, metrics, shape):
             drawn = np.ravel([np.ravel(line.get_ydata())[0] for line in ax.lines])
             assert_close(drawn, expected, 1e-6)
             assert ax.get_ylim()[0] < expected.min() <= expected.max() < ax.get_ylim()[1]
+
+
+def test_forward_gives_one_output_the_shape_of_compute(xp, metrics):
+    metric = metrics.R2()
+    assert xp.call(metric, PRED[:, :1], Y[:, :1]).shape == metric.compute().shape == ()
+
+
+def test_a_state_dict_is_contiguous(xp, metrics):
+    metric = metrics.FVU()
+    metric.persistent(True)
+    feed(xp, metric.update)
+    assert metric.state_dict()["moments"].is_contiguous()
+
+
+def test_forward_keeps_the_states_of_a_subclass(xp, metrics):
+    import torch
+
+    class Counting(metrics.FVU):
+        def __init__(self):
+            super().__init__()
+            self.add_state("batches", torch.tensor(0.0), "sum")
+
+        def update(self, preds, target):
+            super().update(preds, target)
+            self.batches += 1
+
+    metric = Counting()
+    feed(xp, metric)
+    assert metric.batches == len(BATCHES)
+    assert_close(xp.to_numpy(metric.compute()), FVU, 1e-12)

@@ -96,7 +96,7 @@ class NumPyMemory:
     xp: Any = np
 
     def kind_of(self, arrays: Sequence[Any]) -> Hashable | None:
-        kinds: list[Hashable] = []
+        kinds: list[Any] = []
         lengths: Shape = ()
         for x in arrays:
             if not isinstance(x, self.xp.ndarray):
