@@ -7,19 +7,25 @@ from ._intervals.calls import Interval, compare, interval
 from ._linear.fit import Fit
 from ._linear.ols import ols
 from ._moments import Moments
+from ._ridge.fit import RidgeFit
+from ._ridge.gram import Gram, gram, ridge
 
 __all__ = [
     "Anova",
     "Decomposition",
     "Fit",
+    "Gram",
     "Interval",
     "Moments",
+    "RidgeFit",
     "anova",
     "compare",
     "decompose",
     "fvu",
+    "gram",
     "interval",
     "moments",
     "ols",
     "r2",
+    "ridge",
 ]

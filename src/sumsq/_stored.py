@@ -1,7 +1,7 @@
 """The stored form of a state: a flat dict of arrays, and the checks on one that comes back."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ _FIELDS = (  # of ALL_TERMS, in order
     *("count", "weight", "mean_true", "mean_pred", "mean_error"),
     *("var_true", "var_pred", "var_error", "cov_true_pred", "cov_pred_error", "mse"),
 )
-_REMEDY = "pass what to_dict returned, unchanged"
+REMEDY = "pass what to_dict returned, unchanged"
 _UNDERFLOW = 1e-30  # more than float32 loses of a mean square
 
 
@@ -25,72 +25,93 @@ def store(packed: Array, grouping: int, names: Labels) -> Arrays:
     library = library_of(packed)
     arrays = library.run(_take_apart, packed, grouping=grouping)
     stored = dict(zip(("format", *_FIELDS, "groups"), arrays, strict=False))
-    if names:  # as integers, since few checkpointers take text
-        text = json.dumps([(key, as_plain(labels)) for key, labels in labels_in(names).items()])
-        stored["labels"] = library.from_host(np.array(list(text.encode()), np.int32))
-    return stored
+    return stored | store_labels(library, names)
+
+
+def store_labels(library: Library, names: Labels) -> Arrays:
+    """As integers, since few checkpointers take text."""
+    if not names:
+        return {}
+    text = json.dumps([(key, as_plain(labels)) for key, labels in labels_in(names).items()])
+    return {"labels": library.from_host(np.array(list(text.encode()), np.int32))}
 
 
 def restore(stored: Mapping[str, Any]) -> tuple[Array, int, Labels]:
     """The arguments of `store`."""
-    if not isinstance(stored, Mapping):
-        raise TypeError(f"from_dict takes the dict of to_dict, not {type(stored).__name__}")
-    if "format" in stored and not library_of(stored["format"]).is_lazy:  # or all data would be read
-        _check_format(library_of(stored["format"]).to_host(stored["format"]))
-    if missing := [name for name in ("format", *_FIELDS) if name not in stored]:
-        raise ValueError(f"the stored state lacks {missing}: pass all that to_dict returned")
+    check_entries(stored, _FIELDS, _FORMAT)
     library, arrays = gather({name: stored[name] for name in _FIELDS})
     outputs = tuple(arrays["count"].shape[:-1])
     for name, x in arrays.items():
-        xp = library_of(x).xp
-        if tuple(x.shape) != (*outputs, 2) or x.dtype not in (xp.float32, xp.float64):
-            raise ValueError(
-                f"the stored {name} is {x.dtype} of shape {tuple(x.shape)}, not float32 or "
-                f"float64 of shape {(*outputs, 2)}: {_REMEDY}"
-            )
+        check_floats(name, x, (*outputs, 2))
     groups = (
         tuple(gather({"groups": stored["groups"]})[1]["groups"].shape) if "groups" in stored else ()
     )
     if len(groups) > len(outputs) or (groups and groups[0] != outputs[-len(groups)]):
         raise ValueError(
             f"the stored groups has shape {groups}, which does not fit outputs of shape "
-            f"{outputs}: {_REMEDY}"
+            f"{outputs}: {REMEDY}"
         )
-    names = _read_labels(stored["labels"], outputs) if "labels" in stored else {}
+    names = _output_labels(stored["labels"], outputs) if "labels" in stored else {}
     packed = library.run(_put_together, *move_to(library, arrays).values())
-    if not library.is_lazy:
-        for fault, is_found in (library.all_to_host(library.run(_faults, packed)) or {}).items():
-            if is_found:
-                raise ValueError(f"the stored {fault}, which no data could give: {_REMEDY}")
+    refuse_faults(library, _faults, packed)
     return packed, len(groups), names
 
 
-def _check_format(found: Array | None) -> None:
+def check_entries(stored: Mapping[str, Any], fields: tuple[str, ...], newest: int) -> None:
+    if not isinstance(stored, Mapping):
+        raise TypeError(f"from_dict takes the dict of to_dict, not {type(stored).__name__}")
+    if "format" in stored and not library_of(stored["format"]).is_lazy:  # or all data would be read
+        _check_format(library_of(stored["format"]).to_host(stored["format"]), newest)
+    if missing := [name for name in ("format", *fields) if name not in stored]:
+        raise ValueError(f"the stored state lacks {missing}: pass all that to_dict returned")
+
+
+def check_floats(name: str, x: Array, shape: Shape) -> None:
+    xp = library_of(x).xp
+    if tuple(x.shape) != shape or x.dtype not in (xp.float32, xp.float64):
+        raise ValueError(
+            f"the stored {name} is {x.dtype} of shape {tuple(x.shape)}, not float32 or "
+            f"float64 of shape {shape}: {REMEDY}"
+        )
+
+
+def refuse_faults(library: Library, faults: Callable[..., Arrays], state: Any) -> None:
+    if not library.is_lazy:
+        for fault, is_found in (library.all_to_host(library.run(faults, state)) or {}).items():
+            if is_found:
+                raise ValueError(f"the stored {fault}, which no data could give: {REMEDY}")
+
+
+def _check_format(found: Array | None, newest: int) -> None:
     if found is None:  # in a trace
         return
     if found.ndim or found.dtype.kind not in "iuf" or not float(found).is_integer() or found < 1:
         raise ValueError(
             f"the stored format is {found.tolist()!r}, and must be one whole number from 1 on: "
-            + _REMEDY
+            + REMEDY
         )
-    if found > _FORMAT:
+    if found > newest:
         raise ValueError(
-            f"the state has format {int(found)} and this release reads {_FORMAT}: upgrade sumsq"
+            f"the state has format {int(found)} and this release reads {newest}: upgrade sumsq"
         )
 
 
-def _read_labels(stored: Array, outputs: Shape) -> Labels:
+def read_labels(stored: Array) -> dict[str, tuple[Any, ...]]:
     if (codes := library_of(stored).to_host(stored)) is None:  # in a trace
         return {}
     try:
         text = bytes(map(int, codes.tolist()))
-        labels = {key: as_plain(along) for key, along in json.loads(text)}
+        return {key: as_plain(along) for key, along in json.loads(text)}
     except (TypeError, ValueError, OverflowError) as error:
-        raise ValueError(f"the stored labels cannot be read: {_REMEDY}") from error
-    if (lengths := tuple(map(len, labels.values()))) != outputs[-len(labels) :]:
+        raise ValueError(f"the stored labels cannot be read: {REMEDY}") from error
+
+
+def _output_labels(stored: Array, outputs: Shape) -> Labels:
+    labels = read_labels(stored)
+    if labels and (lengths := tuple(map(len, labels.values()))) != outputs[-len(labels) :]:
         raise ValueError(
             f"the stored labels have the lengths {lengths}, which do not fit outputs of shape "
-            f"{outputs}: {_REMEDY}"
+            f"{outputs}: {REMEDY}"
         )
     return static_labels(labels)
 

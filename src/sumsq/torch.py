@@ -1,22 +1,26 @@
-"""Moments across PyTorch processes."""
+"""States across PyTorch processes."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from ._moments import Moments
+from ._ridge import products
+from ._ridge.gram import Gram
 
 __all__ = ["all_reduce"]
 
+State = TypeVar("State", Moments, Gram)
 
-def all_reduce(moments: Moments, group: Any = None) -> Moments:
+
+def all_reduce(moments: State, group: Any = None) -> State:
     """The moments of the samples of all ranks in a process group, the same on each.
 
     Every rank must call it, with the same outputs in the same order: only numbers travel, so column
-    names are not compared. A rank without samples passes `Moments.empty_like(y)`.
+    names are not compared. A rank without samples passes a state from `empty_like`.
 
     Args:
-        moments: This rank's state, of tensors.
+        moments: This rank's `Moments` or `Gram`, of tensors.
         group: The process group; by default that of all ranks.
 
     Returns:
@@ -33,9 +37,22 @@ def all_reduce(moments: Moments, group: Any = None) -> Moments:
         4.0
         >>> dist.destroy_process_group()
     """
-    if not isinstance(moments.packed, torch.Tensor):
-        raise TypeError("all_reduce takes the moments of tensors: pass tensors to sumsq.moments")
-    own = moments.packed.detach().contiguous()
-    table = own.new_empty((torch.distributed.get_world_size(group), *own.shape))
-    torch.distributed.all_gather(list(table), own, group)
-    return moments._replace(packed=table).reduce()
+
+    def stacked(x: Any) -> Any:
+        if not isinstance(x, torch.Tensor):
+            raise TypeError(
+                "all_reduce takes the moments of tensors: pass tensors to sumsq.moments or "
+                "sumsq.gram"
+            )
+        table = x.new_empty((torch.distributed.get_world_size(group), *x.shape))
+        torch.distributed.all_gather(list(table), x.detach().contiguous(), group)
+        return table
+
+    def summed(x: Any) -> Any:
+        total = x.detach().clone(memory_format=torch.contiguous_format)
+        torch.distributed.all_reduce(total, group=group)
+        return total
+
+    if isinstance(moments, Gram):
+        return moments._replace(sums=products.across(moments.sums, stacked, summed))
+    return moments._replace(packed=stacked(moments.packed)).reduce()

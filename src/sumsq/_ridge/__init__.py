@@ -1,0 +1,1 @@
+"""Cross-validated ridge regression, from the cross products of each fold."""

@@ -1,0 +1,98 @@
+"""Ridge on one training set, for all alphas at once, and its sums on a fold that it has not seen.
+
+With xx = V diag(λ) Vᵀ and c = Vᵀ xy, the coefficients are V b, where b = g c and g = 1 / (λ + alpha).
+States here have one group, and no axis for it.
+"""
+
+import math
+from typing import NamedTuple
+
+from .._backends import Library
+from .._base.types import Array, Arrays
+from . import products
+
+_CLOSE = 4e-6  # a relative gap of eigenvalues, at which gap² and epsilon / gap are both 1e-10
+
+
+class Spectrum(NamedTuple):
+    train: Arrays
+    values: Array  # λ
+    vectors: Array  # V
+    effects: Array  # c: 0 along the directions that hold only rounding
+    roundoff: Array
+
+
+class Scores(NamedTuple):
+    """A fold's weighted sums about its own means, for each alpha and target."""
+
+    bias: Array  # the mean error
+    pp: Array
+    yp: Array
+    ee: Array
+    noise: Array  # how far rounding may have moved ee
+
+
+def of_folds(library: Library, state: Arrays, members: Array) -> Spectrum:
+    """Of the union of those groups at which `members` is true."""
+    xp, union = library.xp, products.unions(library, state, members[None, :])
+    train = {name: x[0, ...] for name, x in union.items()}
+    is_sound = xp.all(xp.isfinite(train["xx"])) & (train["weight"] > 0)
+    xx = xp.where(is_sound, train["xx"], 0.0)  # or eigh would raise
+    # With the largest columns first, eigh keeps the digits of those in far smaller units.
+    variances = xp.linalg.diagonal(xx)
+    order = xp.argsort(-variances)
+    values, vectors = xp.linalg.eigh(xp.take(library.take_rows(xx, order), order, axis=1))
+    vectors = library.take_rows(vectors, xp.argsort(order))
+
+    # Rounding moves xxᵢⱼ by ε sᵢ sⱼ, where sᵢ² = xxᵢᵢ, and so vᵀ xx v by up to ε (|v|ᵀs)².
+    roundoff = train["roundoff"]
+    margin = xp.where(roundoff > 2.0**-52, 2 * roundoff, 16 * roundoff)
+    floor = margin * (xp.sqrt(variances) @ xp.abs(vectors)) ** 2
+    measured = xp.sum(vectors * (xx @ vectors), axis=0)
+    rank = xp.arange(xx.shape[0], 0, -1, dtype=library.dtype, device=library.device)
+    is_real = (values > floor) & (measured > floor) & (rank < train["count"])
+    factor = xp.where(is_sound, library.cast(is_real), math.nan)
+    effects = (vectors * factor).T @ train["xy"]
+    return Spectrum(train, xp.where(is_real, values, 1.0), vectors, effects, roundoff)
+
+
+def scores(library: Library, spectrum: Spectrum, fold: Arrays, alphas: Array) -> Scores:
+    xp, (train, values, vectors, effects, roundoff) = library.xp, spectrum
+    gains = 1 / (values + alphas[:, None])
+    gap_x, gap_y = (
+        library.opaque(fold[s + "_pivot"] - train[s + "_pivot"])
+        + (fold[s + "_offset"] - train[s + "_offset"])
+        for s in "xy"
+    )
+    bias = gap_y - (gains * (gap_x @ vectors)) @ effects
+    yp = gains @ (effects * (vectors.T @ fold["xy"]))
+    pp, lost = _quadratic(library, spectrum, vectors.T @ (fold["xx"] @ vectors), gains)
+    lost = lost + 4 * roundoff * (xp.linalg.diagonal(fold["xx"]) @ (vectors * vectors))
+    noise = 4 * roundoff * fold["yy"] + (gains * gains * lost) @ (effects * effects)
+    pp = xp.where(pp < 0, 0.0, pp)
+    ee = xp.maximum(fold["yy"] - 2 * yp + pp, noise)
+    return Scores(*[xp.where(fold["weight"] != 0, x, 0.0) for x in (bias, pp, yp, ee, noise)])
+
+
+def _quadratic(library: Library, spectrum: Spectrum, h: Array, gains: Array) -> tuple[Array, Array]:
+    """bᵀ H b for each alpha and target, and the error that the method adds for each bᵢ².
+
+    Two matrix products serve all alphas, since gᵢ gⱼ = (gᵢ - gⱼ) / (λⱼ - λᵢ), or (gᵢ² + gⱼ²) / 2
+    where the eigenvalues are close. Float32 cannot spare the digits that this costs.
+    """
+    xp, values, c = library.xp, spectrum.values, spectrum.effects
+    if gains.shape[0] <= 2 or not library.is_double:
+
+        def step(_: None, items: tuple[Array, ...]) -> tuple[None, Array]:
+            b = items[0][:, None] * c
+            return None, xp.sum(b * (h @ b), axis=0)
+
+        return library.scan(step, None, (gains,))[1], 0.0
+    gaps, sizes = values - values[:, None], values + values[:, None]
+    is_close = xp.abs(gaps) <= _CLOSE / 2 * sizes
+    close, far = xp.where(is_close, h, 0.0), h / xp.where(is_close, math.inf, gaps)
+    # `far` is antisymmetric, so any constant may be taken from g. This one spares large alphas.
+    shifted = (values[-1] - values) * gains * gains[:, -1:]
+    found = (gains * gains) @ (c * (close @ c)) + (2 * shifted) @ (c * (far @ c))
+    lost = 2.0**-52 * xp.abs(far) * sizes + 2 * xp.abs(close) * (gaps / sizes) ** 2
+    return found, xp.sum(lost, axis=1)
