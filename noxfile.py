@@ -107,5 +107,6 @@ assert abs(sumsq.ols([0, 1, 2, 3], [1, 3, 4, 8]).coef[0] - 2.2) < 1e-12
 
 @nox.session(venv_backend="none", default=False)
 def language_model(session: nox.Session) -> None:
-    """Run the example that downloads a model. It needs the `language-model` extra."""
-    session.run(sys.executable, "-m", "pytest", "tests/language_model_example.py")
+    """Run the examples that download a model. They need the extras `language-model` and `test`."""
+    tests = ("tests/language_model_example.py", "tests/layer_probes_example.py")
+    session.run(sys.executable, "-m", "pytest", *tests)

@@ -54,7 +54,7 @@ class RidgeFit(NamedTuple):
 
     @property
     def alpha(self) -> Array:
-        """Each target's best alpha on the `path`; of those that tie within rounding, the largest."""
+        """Each target's best alpha on the `path`: the largest, if several tie within rounding."""
         return self._by_target("alpha")
 
     @property
@@ -69,7 +69,7 @@ class RidgeFit(NamedTuple):
 
     @property
     def path(self) -> Decomposition:
-        """Of the out-of-fold predictions, with a leading axis of alphas. Its best score flatters."""
+        """Of the out-of-fold predictions, with a leading axis of alphas. Its best flatters."""
         self._check_folds(2)
         squares = {k.removeprefix(PATH): x for k, x in self.solution.items() if k.startswith(PATH)}
         labels = labels_in(self.names)
@@ -96,7 +96,7 @@ class RidgeFit(NamedTuple):
             >>> import sumsq
             >>> fit = sumsq.ridge([0, 1, 2, 3, 4, 5], [1, 3, 4, 8, 9, 11], [0.1, 100], folds=3)
             >>> print(f"{fit.held_out().fvu:.2f}")
-            0.02
+            0.04
         """
         pooled = bool(pooled_axes(pooled, 0 if self.is_single else 1, None)) or pooled is True
         squares = self._nested(validation.held_out, {}, pooled=pooled)

@@ -165,7 +165,8 @@ class Gram(NamedTuple):
         return cls(state, static_int(is_single), names)
 
     def __repr__(self) -> str:
-        if len(shape := getattr(self.sums["xy"], "shape", ())) != 3:
+        shape: Any = getattr(self.sums["xy"], "shape", ())
+        if len(shape) != 3:
             return "Gram(...)"
         return f"Gram(groups={shape[0]}, features={shape[1]}, targets={shape[2]})"
 
@@ -249,7 +250,7 @@ def ridge(
         >>> import sumsq
         >>> fit = sumsq.ridge([0, 1, 2, 3, 4, 5], [1, 3, 4, 8, 9, 11], [0.1, 100], folds=3)
         >>> print(fit.alpha, f"{fit.held_out().r2:.2f}")
-        0.1 0.98
+        0.1 0.96
     """
     is_number = isinstance(folds, numbers.Integral) and not isinstance(folds, bool)
     labels = None if is_number else _on_host(folds)

@@ -42,10 +42,15 @@ def consecutive_folds(library: Library, rows: Arrays, folds: int) -> Array:
         rank = xp.arange(size, dtype=xp.int32 if size < 2**31 else xp.int64, device=library.device)
     else:
         keep = xp.astype(keep[:, 0], library.index_dtype)
-        size, rank = xp.sum(keep), xp.cumulative_sum(keep, axis=0) - 1
+        size, rank = xp.sum(keep), _running_total(library, keep) - 1
     short, longer = size // folds, size % folds
     divisor = short if keep is None else xp.where(short > 0, short, 1)
     return xp.maximum(rank // (short + 1), (rank - longer) // divisor)[:, None]
+
+
+def _running_total(library: Library, x: Array) -> Array:
+    """By its older name where there is one: torch.compile cannot follow the standard's."""
+    return getattr(library.xp, "cumsum", library.xp.cumulative_sum)(x, axis=0)
 
 
 def _in_row_space(library: Library, rows: Arrays, is_narrowed: bool) -> tuple[Arrays, Arrays]:
@@ -107,7 +112,9 @@ def _on_host(rows: Arrays, groups: int, length: int) -> Arrays:
             for index in NUMPY.split(kept[labels == group], length):
                 is_run = index[-1] - index[0] == len(index) - 1
                 cut = slice(index[0], index[-1] + 1) if is_run else index
-                picked = {k: block[k][cut][None] for k in ("x", "y", "weights") if k in block}
+                picked: Arrays = {
+                    k: block[k][cut][None] for k in ("x", "y", "weights") if k in block
+                }
                 new = products.of_rows(NUMPY, picked)
                 states[group] = (
                     products.merge(NUMPY, [states[group], new]) if group in states else new
@@ -139,12 +146,12 @@ def _on_device(library: Library, groups: int, rows: Arrays) -> Arrays:
     every = xp.arange(groups + 1, dtype=library.dtype, device=device)
     borders = xp.searchsorted(library.take_rows(labels, order), every)
     used = (borders[1:] - borders[:-1] + (length - 1)) // length
-    ends = xp.cumulative_sum(used, dtype=used.dtype)
+    ends = _running_total(library, used)
     slabs = xp.arange(size // length + groups, dtype=used.dtype, device=device)
-    owner = xp.clip(xp.searchsorted(ends, slabs, side="right"), 0, groups - 1)
+    owner = xp.searchsorted(ends, slabs, side="right") % groups  # spare slabs get no row
     starts = library.take_rows(borders[:-1] - (ends - used) * length, owner) + slabs * length
     places = starts[:, None] + xp.arange(length, dtype=used.dtype, device=device)
-    index = library.take_rows(order, xp.reshape(xp.clip(places, 0, size - 1), (-1,)))
+    index = library.take_rows(order, xp.reshape(places % size, (-1,)))
 
     values = {role: x for role, x in rows.items() if role.partition(".")[0] in ("x", "y")}
     picked = {

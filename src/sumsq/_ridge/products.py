@@ -44,7 +44,8 @@ def of_rows(library: Library, rows: Arrays) -> Arrays:
     shares = (weights / xp.where(weight != 0, weight, 1.0)).mT
     heaviest = xp.argmax(shares[:, 0, :], axis=1)
     heaviest = heaviest + size * xp.arange(groups, dtype=heaviest.dtype, device=library.device)
-    found, centred = {}, {}
+    found: Arrays = {}
+    centred: Arrays = {}
     for s in "xy":
         pivot, rest, deviations = about_row(library, sample, s, heaviest)
         offset = shares @ deviations

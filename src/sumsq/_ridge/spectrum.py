@@ -1,6 +1,6 @@
 """Ridge on one training set, for all alphas at once, and its sums on a fold that it has not seen.
 
-With xx = V diag(λ) Vᵀ and c = Vᵀ xy, the coefficients are V b, where b = g c and g = 1 / (λ + alpha).
+With xx = V diag(λ) Vᵀ and c = Vᵀ xy, the coefficients are V b, with b = g c, g = 1 / (λ + alpha).
 States here have one group, and no axis for it.
 """
 

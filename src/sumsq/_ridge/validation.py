@@ -144,7 +144,7 @@ def _losses(library: Library, scores: Scores, weight: Array) -> Array:
 
 
 def _best(library: Library, rss: Array, noise: Array, alphas: Array) -> tuple[Array, Array]:
-    """Along axis -2, the largest alpha that none beats by more than rounding; and if there is one."""
+    """Along axis -2, the largest alpha that none beats beyond rounding, and if there is one."""
     xp = library.xp
     is_tied = rss <= xp.min(rss + noise, axis=-2, keepdims=True)
     return xp.argmax(xp.where(is_tied, alphas[:, None], -1.0), axis=-2), xp.any(is_tied, axis=-2)
