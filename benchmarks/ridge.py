@@ -81,7 +81,9 @@ def accuracy() -> Iterator[Row]:
     y = np.float32(z @ rng.standard_normal((50, 4)) / 50**0.5 + rng.standard_normal((2000, 4)))
     in_float32 = jax.jit(lambda x, y: sumsq.ridge(x, y, alphas).path.r2)
     cases = {f"condition 1e{p}": z * np.logspace(0, -p, 50) @ turn for p in (0, 1, 2, 3, 4, 6, 7)}
-    cases |= {f"units 1e{p} apart": z * rng.permutation(np.logspace(0, p, 50)) for p in (3, 6, 9)}
+    cases |= {
+        f"units 1e{p} apart": z * rng.permutation(np.logspace(0, p, 50)) for p in (3, 6, 9, 12)
+    }
     for name, x in cases.items():
         x, wide = np.float32(x), np.float64(np.float32(x))
         refits = (cross_val_predict(Ridge(a, solver="svd"), wide, np.float64(y)) for a in alphas)

@@ -256,6 +256,11 @@ def test_a_printed_fit_says_when_the_best_alpha_is_at_an_end():
     assert "path_r2" not in str(sumsq.gram(X, Y).ridge(1))
 
 
+def test_a_printed_fit_says_when_units_are_too_far_apart():
+    assert "rescale them" in str(sumsq.ridge(X * [1e16, 1, 1, 1, 1], Y, ALPHAS))
+    assert "rescale them" not in str(sumsq.ridge(X * [1e9, 1, 1, 1, 0], Y, ALPHAS))
+
+
 WIDE = np.broadcast_to(0.0, (10, 10**6))
 
 

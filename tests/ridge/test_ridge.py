@@ -77,6 +77,18 @@ def test_equal_eigenvalues():
     check(sumsq.ridge(x, y, ALPHAS), x, y, kfold(120))
 
 
+@SOME
+@pytest.mark.parametrize("shape", [(200, 40), (30, 40)])
+def test_many_features_in_units_that_eigh_alone_would_lose(xp, shape):
+    x, y = problem(*shape)
+    x[:, 3], x[:, 4] = 7, x[:, 5]
+    x[:, ::4] *= 2.0 ** np.linspace(0, 30 if xp.working is np.float64 else 12, 10).round()
+    found = xp.to_numpy(xp.call(sumsq.ridge, x, y, ALPHAS).path.r2)
+    w = np.ones(len(x))
+    expected = refits.sums(y, refits.out_of_fold(x, y, ALPHAS, kfold(len(x)), w), w)["r2"]
+    np.testing.assert_allclose(found, expected, *[1e-6 if xp.working is np.float64 else 1e-3] * 2)
+
+
 def test_features_in_very_different_units():
     x, y = problem(200, 8)
     x = (x + x[:, :1] / 2) * [1, 1e8, 0.1, 1e4, 1, 1e6, 1, 10]

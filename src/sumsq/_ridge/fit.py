@@ -230,6 +230,10 @@ class RidgeFit(NamedTuple):
             )
             if np.count_nonzero(found["weights"]) < 2:
                 notes.append("Fewer than 2 folds have samples, so none can be held out.")
+        if found["units_error"] > 1e-2:
+            notes.append(
+                "The features' scales differ by more than this float resolves: rescale them."
+            )
         for end, word, way in (
             (alphas.min(), "smallest", "smaller"),
             (alphas.max(), "largest", "larger"),

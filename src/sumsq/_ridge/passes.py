@@ -65,7 +65,10 @@ def _in_row_space(library: Library, rows: Arrays, is_narrowed: bool) -> tuple[Ar
     x = sample.if_counted(x + rest)[0, ...]
     basis = xp.linalg.qr(library.constant(x).T)[0]
     others = {role: x for role, x in rows.items() if not role.startswith("x.")}
-    return others | {"x": x @ basis}, {"basis": basis, "origin": origin[0, 0, :]}
+    z = x @ basis
+    squares = xp.sum(z * z, axis=0)  # those beyond the rank hold only rounding
+    is_noise = squares < (16 * products.epsilon(library)) ** 2 * xp.sum(squares)
+    return others | {"x": xp.where(is_noise, 0.0, z)}, {"basis": basis, "origin": origin[0, 0, :]}
 
 
 def of_rows(library: Library, rows: Arrays, groups: int) -> Arrays:
@@ -92,8 +95,10 @@ def of_rows(library: Library, rows: Arrays, groups: int) -> Arrays:
     return state
 
 
+@np.errstate()  # restores the buffer size
 def _on_host(rows: Arrays, groups: int, length: int) -> Arrays:
     """Labels can be read, so the rows of each group are picked out, and those left out skipped."""
+    np.setbufsize(64)  # else NumPy copies the pivots into buffers
     states: dict[int, Arrays] = {}
     for block in NUMPY.chunks(rows, _LABELS_AT_ONCE):
         sample = Sample(NUMPY, weighting(block))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from .._backends import Library
 from .._base.types import Array, Arrays
-from . import products
+from . import eigen, products
 
 _CLOSE = 4e-6  # a relative gap of eigenvalues, at which gap² and epsilon / gap are both 1e-10
 
@@ -19,7 +19,6 @@ class Spectrum(NamedTuple):
     values: Array  # λ
     vectors: Array  # V
     effects: Array  # c: 0 along the directions that hold only rounding
-    roundoff: Array
 
 
 class Scores(NamedTuple):
@@ -38,27 +37,15 @@ def of_folds(library: Library, state: Arrays, members: Array) -> Spectrum:
     train = {name: x[0, ...] for name, x in union.items()}
     is_sound = xp.all(xp.isfinite(train["xx"])) & (train["weight"] > 0)
     xx = xp.where(is_sound, train["xx"], 0.0)  # or eigh would raise
-    # With the largest columns first, eigh keeps the digits of those in far smaller units.
-    variances = xp.linalg.diagonal(xx)
-    order = xp.argsort(-variances)
-    values, vectors = xp.linalg.eigh(xp.take(library.take_rows(xx, order), order, axis=1))
-    vectors = library.take_rows(vectors, xp.argsort(order))
-
-    # Rounding moves xxᵢⱼ by ε sᵢ sⱼ, where sᵢ² = xxᵢᵢ, and so vᵀ xx v by up to ε (|v|ᵀs)².
-    roundoff = train["roundoff"]
-    margin = xp.where(roundoff > 2.0**-52, 2 * roundoff, 16 * roundoff)
-    floor = margin * (xp.sqrt(variances) @ xp.abs(vectors)) ** 2
-    measured = xp.sum(vectors * (xx @ vectors), axis=0)
-    rank = xp.arange(xx.shape[0], 0, -1, dtype=library.dtype, device=library.device)
-    is_real = (values > floor) & (measured > floor) & (rank < train["count"])
+    values, vectors, is_real = eigen.decompose(library, xx, train["count"], train["roundoff"])
     factor = xp.where(is_sound, library.cast(is_real), math.nan)
     effects = (vectors * factor).T @ train["xy"]
-    return Spectrum(train, xp.where(is_real, values, 1.0), vectors, effects, roundoff)
+    return Spectrum(train, xp.where(is_real, values, 1.0), vectors, effects)
 
 
 def scores(library: Library, spectrum: Spectrum, fold: Arrays, alphas: Array) -> Scores:
-    xp, (train, values, vectors, effects, roundoff) = library.xp, spectrum
-    gains = 1 / (values + alphas[:, None])
+    xp, (train, values, vectors, effects) = library.xp, spectrum
+    gains, roundoff = 1 / (values + alphas[:, None]), train["roundoff"]
     gap_x, gap_y = (
         library.opaque(fold[s + "_pivot"] - train[s + "_pivot"])
         + (fold[s + "_offset"] - train[s + "_offset"])

@@ -11,7 +11,7 @@ from .._backends import Library
 from .._base.types import Array, Arrays
 from .._dispatch.summaries import finished
 from .._stats.reports import DECOMPOSITION
-from . import products, spectrum
+from . import eigen, products, spectrum
 from .spectrum import Scores
 
 PATH = "path "  # begins the names of the path's squares in a solution
@@ -31,13 +31,11 @@ def solve(library: Library, arrays: Arrays, *, is_single: bool) -> Arrays:
             losses = xp.sum(_losses(library, scores, state["weight"][:, None, None]), axis=1)
             best, is_known = _best(library, losses[0, ...], losses[1, ...], alphas)
             alpha = xp.where(is_known, library.take_rows(alphas, best), math.nan)
-    train, values, vectors, effects, _ = spectrum.of_folds(library, state, folds >= 0)
-    coef, x_pivot, x_offset = (
-        vectors @ (effects / (values[:, None] + alpha)),
-        train["x_pivot"],
-        train["x_offset"],
-    )
-    at_pivot = train["y_offset"] - x_offset @ coef
+    train, values, vectors, effects = spectrum.of_folds(library, state, folds >= 0)
+    units = eigen.range_of_units(library, train["xx"])
+    found["units_error"] = products.epsilon(library) * units
+    coef, x_pivot = vectors @ (effects / (values[:, None] + alpha)), train["x_pivot"]
+    at_pivot = train["y_offset"] - train["x_offset"] @ coef
     if "basis" in arrays:
         at_pivot = at_pivot - x_pivot @ coef
         coef, x_pivot = arrays["basis"] @ coef, arrays["origin"]
