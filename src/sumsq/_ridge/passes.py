@@ -99,7 +99,7 @@ def of_rows(library: Library, rows: Arrays, groups: int) -> Arrays:
 def _on_host(rows: Arrays, groups: int, length: int) -> Arrays:
     """Labels can be read, so the rows of each group are picked out, and those left out skipped."""
     np.setbufsize(64)  # else NumPy copies the pivots into buffers
-    states: dict[int, Arrays] = {}
+    state = products.empty(NUMPY, groups, rows["x"].shape[1], rows["y"].shape[1])
     for block in NUMPY.chunks(rows, _LABELS_AT_ONCE):
         sample = Sample(NUMPY, weighting(block))
         if sample.weight is not None and not sample.weight.sum() < math.inf:
@@ -114,20 +114,24 @@ def _on_host(rows: Arrays, groups: int, length: int) -> Arrays:
                 f"{outside[0]}. Correct it, or leave the sample out with where="
             )
         for group in range(groups):
-            for index in NUMPY.split(kept[labels == group], length):
-                is_run = index[-1] - index[0] == len(index) - 1
-                cut = slice(index[0], index[-1] + 1) if is_run else index
-                picked: Arrays = {
-                    k: block[k][cut][None] for k in ("x", "y", "weights") if k in block
-                }
-                new = products.of_rows(NUMPY, picked)
-                states[group] = (
-                    products.merge(NUMPY, [states[group], new]) if group in states else new
-                )
-    empty = products.empty(NUMPY, 1, rows["x"].shape[1], rows["y"].shape[1])
-    if groups == 1:
-        return states.get(0, empty)
-    return {k: np.concat([states.get(g, empty)[k] for g in range(groups)]) for k in empty}
+            own = {name: x[group : group + 1] for name, x in state.items()}
+            _add_rows(own, block, NUMPY.split(kept[labels == group], length))
+    return state
+
+
+def _add_rows(state: Arrays, rows: Arrays, indexes: list[Array]) -> None:
+    """In place, to a state of one group. Small parts wait, since a merge has a fixed cost."""
+    most, parts = 2**19 // (state["xx"].size + state["xy"].size), []
+    for index in indexes:
+        is_run = index[-1] - index[0] == len(index) - 1
+        cut = slice(index[0], index[-1] + 1) if is_run else index
+        picked: Arrays = {k: rows[k][cut][None] for k in ("x", "y", "weights") if k in rows}
+        parts.append(products.of_rows(NUMPY, picked))
+        if len(parts) > most or index is indexes[-1]:
+            parts += [state] if state["count"][0] else []
+            merged, parts = products.merge(NUMPY, parts) if parts[1:] else parts[0], []
+            for name, x in merged.items():
+                state[name][...] = x
 
 
 def _on_device(library: Library, groups: int, rows: Arrays) -> Arrays:
