@@ -71,6 +71,16 @@ def test_many_blocks(xp):
     )
 
 
+@only("numpy", "strict32", "jax32-jit")
+@pytest.mark.parametrize("sign", [-1, 1])
+def test_tiny_and_huge_data(xp, sign):
+    x, y = problem()
+    unit, w = 2.0 ** (sign * (450 if xp.working is np.float64 else 38)), np.ones(60)
+    found = xp.call(sumsq.ridge, x * unit, y * unit, np.array(ALPHAS) * unit**2)
+    expected = refits.sums(y, refits.out_of_fold(x, y, ALPHAS, kfold(60), w), w)["r2"]
+    np.testing.assert_allclose(xp.to_numpy(found.path.r2), expected, atol=xp.tolerance)
+
+
 def test_equal_eigenvalues():
     x = np.tile(np.eye(6), (20, 1)) * (1 + np.array([0, 0, 1e-12, 1e-7, 1e-6, 5e-6]))
     y = x @ np.arange(18.0).reshape(6, 3) + problem(120)[1]

@@ -40,11 +40,15 @@ def of_folds(library: Library, state: Arrays, members: Array) -> Spectrum:
     values, vectors, is_real = eigen.decompose(library, xx, train["count"], train["roundoff"])
     factor = xp.where(is_sound, library.cast(is_real), math.nan)
     effects = (vectors * factor).T @ train["xy"]
-    return Spectrum(train, xp.where(is_real, values, 1.0), vectors, effects)
+    largest = xp.where(is_real[-1], values[-1], 1.0)
+    return Spectrum(train, xp.where(is_real, values, largest), vectors, effects)
 
 
 def scores(library: Library, spectrum: Spectrum, fold: Arrays, alphas: Array) -> Scores:
     xp, (train, values, vectors, effects) = library.xp, spectrum
+    # In units of x that make the largest eigenvalue 1, so that c² and g² stay in range.
+    unit, alphas, values = xp.sqrt(values[-1]), alphas / values[-1], values / values[-1]
+    vectors, effects = vectors / unit, effects / unit
     gains, roundoff = 1 / (values + alphas[:, None]), train["roundoff"]
     gap_x, gap_y = (
         library.opaque(fold[s + "_pivot"] - train[s + "_pivot"])
@@ -53,7 +57,7 @@ def scores(library: Library, spectrum: Spectrum, fold: Arrays, alphas: Array) ->
     )
     bias = gap_y - (gains * (gap_x @ vectors)) @ effects
     yp = gains @ (effects * (vectors.T @ fold["xy"]))
-    pp, lost = _quadratic(library, spectrum, vectors.T @ (fold["xx"] @ vectors), gains)
+    pp, lost = _quadratic(library, values, effects, vectors.T @ (fold["xx"] @ vectors), gains)
     lost = lost + 4 * roundoff * (xp.linalg.diagonal(fold["xx"]) @ (vectors * vectors))
     noise = 4 * roundoff * fold["yy"] + (gains * gains * lost) @ (effects * effects)
     pp = xp.where(pp < 0, 0.0, pp)
@@ -61,13 +65,15 @@ def scores(library: Library, spectrum: Spectrum, fold: Arrays, alphas: Array) ->
     return Scores(*[xp.where(fold["weight"] != 0, x, 0.0) for x in (bias, pp, yp, ee, noise)])
 
 
-def _quadratic(library: Library, spectrum: Spectrum, h: Array, gains: Array) -> tuple[Array, Array]:
+def _quadratic(
+    library: Library, values: Array, c: Array, h: Array, gains: Array
+) -> tuple[Array, Array]:
     """bᵀ H b for each alpha and target, and the error that the method adds for each bᵢ².
 
     Two matrix products serve all alphas, since gᵢ gⱼ = (gᵢ - gⱼ) / (λⱼ - λᵢ), or (gᵢ² + gⱼ²) / 2
     where the eigenvalues are close. Float32 cannot spare the digits that this costs.
     """
-    xp, values, c = library.xp, spectrum.values, spectrum.effects
+    xp = library.xp
     if gains.shape[0] <= 2 or not library.is_double:
 
         def step(_: None, items: tuple[Array, ...]) -> tuple[None, Array]:
