@@ -84,3 +84,25 @@ def test_bad_arguments():
         sumsq.anova(["a", "b"], [1.5, 2.5])
     with pytest.raises(ValueError, match="y has shape"):
         sumsq.anova(Y[..., None], LABELS)
+
+
+@only("numpy", "strict32", "dask", "jax32-jit", "torch-autograd", "cupy", "torch-cuda")
+def test_welch(xp):
+    oneway = pytest.importorskip("statsmodels.stats.oneway")
+    found = xp.call(sumsq.anova, Y, LABELS, num_groups=4, equal_var=False)
+    peers = [oneway.anova_oneway(np.float64(y) - 1e4, LABELS) for y in Y.T]
+    for ours, theirs in (("f", "statistic"), ("df_resid", "df_denom"), ("p_value", "pvalue")):
+        expected = [getattr(peer, theirs) for peer in peers]
+        assert_close(xp.to_numpy(getattr(found, ours)), expected, 100 * xp.tolerance)
+    assert "Welch" in str(found)
+
+
+def test_welch_needs_a_variance_in_each_group():
+    assert np.isnan(sumsq.anova([1, 2, 3, 5, 9], list("aabbc"), equal_var=False).f)
+
+
+def test_missing_values_and_labels_are_omitted():
+    y, groups = [1, 2, 3, 5, 6, 7, np.nan, 99], [*"aaabbbb", None]
+    found = sumsq.anova(y, groups, nan_policy="omit")
+    assert found.f == pytest.approx(24)
+    assert "2 of 8 rows left out" in str(found)

@@ -1,4 +1,4 @@
-"""The points of `plot.fit`: the samples that a score counts, in the units that it compares."""
+"""The points of a plot: the samples that a score counts, in the units that it compares."""
 
 import math
 from typing import Any, NamedTuple

@@ -16,7 +16,7 @@ from ._decomposition import Decomposition
 from ._inputs import containers
 from ._points import Points, points_of
 
-__all__ = ["fit", "parts"]
+__all__ = ["fit", "parts", "residuals"]
 
 _MAX_POINTS = 10_000
 _BINS = 160
@@ -79,6 +79,73 @@ def fit(
     """
     options = {"axis": axis, "weights": weights, "where": where, "nan_policy": nan_policy}
     options |= {"groups": groups, "num_groups": num_groups, "baseline": baseline, "pooled": pooled}
+    d, points = _scored(y_true, y_pred, options)
+    limits = _limits(points.y, points.pred)
+    ax = _draw(ax, points, d, limits, limits)
+    ax.plot(limits, limits, color="black", linewidth=0.8)
+    units = f" ({points.units})" if points.units else ""
+    ax.set(aspect="equal", xlabel=f"predicted{units}")
+    ax.set_ylabel(" ".join(["observed", *containers.own_name(y_true)]) + units, parse_math=False)
+    return ax
+
+
+def residuals(
+    y_true: Any,
+    y_pred: Any,
+    *,
+    ax: Any = None,
+    axis: Axis = "auto",
+    weights: Any = None,
+    where: Any = None,
+    nan_policy: NanPolicy = "propagate",
+    groups: Any = None,
+    num_groups: int | None = None,
+    baseline: Any = None,
+    pooled: Pooled = False,
+) -> Any:
+    """The residuals, `y_true - y_pred`, against the predicted values.
+
+    A bend shows curvature that the model lacks, and a funnel unequal variances. Samples are drawn,
+    and several outputs or groups are scaled, as in `fit`.
+
+    Args:
+        y_true: The target.
+        y_pred: The predictions, of the same shape.
+        ax: The matplotlib `Axes` to draw in. By default, that of a new figure.
+        axis: The sample axes, as in `sumsq.decompose`, which explains the following too.
+        weights: The weight of each sample, which sets the area of its point.
+        where: Which samples count.
+        nan_policy: "omit" leaves out samples whose target is NaN; "propagate" scores NaN.
+        groups: A label per sample. Each group has its own score.
+        num_groups: With it, the labels are integers in `range(num_groups)`.
+        baseline: What the model is compared with. A forecast is subtracted from the points.
+        pooled: Give all outputs (True), or those along these result axes, one score.
+
+    Returns:
+        The `Axes`.
+
+    Raises:
+        TypeError: As `sumsq.decompose` does.
+        ValueError: As `sumsq.decompose` does, or no sample can be drawn.
+
+    Examples:
+        >>> import sumsq.plot
+        >>> sumsq.plot.residuals([1, 2, 3, 4], [1, 2, 3, 5]).get_ylabel()
+        'residual'
+    """
+    options = {"axis": axis, "weights": weights, "where": where, "nan_policy": nan_policy}
+    options |= {"groups": groups, "num_groups": num_groups, "baseline": baseline, "pooled": pooled}
+    d, points = _scored(y_true, y_pred, options)
+    points = points._replace(y=NUMPY.cast(points.y) - NUMPY.cast(points.pred))
+    ax = _draw(ax, points, d, _limits(points.pred), _limits(points.y, np.zeros(1)))
+    ax.axhline(0, color="black", linewidth=0.8)
+    ax.set(aspect="auto", xlabel="predicted" + f" ({points.units})" * bool(points.units))
+    units = " (standardised)" * points.units.endswith("standardised")
+    ax.set_ylabel(" ".join(["residual", *containers.own_name(y_true)]) + units, parse_math=False)
+    return ax
+
+
+def _scored(y_true: Any, y_pred: Any, options: dict[str, Any]) -> tuple[Decomposition, Points]:
     options = _on_host(options | {"y_true": y_true, "y_pred": y_pred})
     d = decompose(**options)
     d = d._replace(squares=_on_host(d.squares))
@@ -88,21 +155,22 @@ def fit(
             "there is nothing to draw: pass samples that count and are finite and, with several "
             "outputs or groups, a target that is not constant"
         )
-    low = min(float(points.y.min()), float(points.pred.min()))
-    high = max(float(points.y.max()), float(points.pred.max()))
-    margin = max(0.04 * (high - low), 1e-9 * abs(high)) if low < high else 0.04 * abs(high) or 1.0
-    limits = (low - margin, high + margin)
+    return d, points
 
+
+def _limits(*values: Array) -> tuple[float, float]:
+    low, high = min(float(x.min()) for x in values), max(float(x.max()) for x in values)
+    margin = max(0.04 * (high - low), 1e-9 * abs(high)) if low < high else 0.04 * abs(high) or 1.0
+    return low - margin, high + margin
+
+
+def _draw(ax: Any, points: Points, d: Decomposition, *limits: tuple[float, float]) -> Any:
     ax = plt.subplots(layout="constrained")[1] if ax is None else ax
     if points.y.size > _MAX_POINTS:
-        _draw_density(ax, points, limits)
+        _draw_density(ax, points, *limits)
     else:
         _draw_points(ax, points, d)
-    ax.plot(limits, limits, color="black", linewidth=0.8)
-    ax.set_title(_title(d, points))
-    units = f" ({points.units})" if points.units else ""
-    ax.set(xlim=limits, ylim=limits, aspect="equal", xlabel=f"predicted{units}")
-    ax.set_ylabel(" ".join(["observed", *containers.own_name(y_true)]) + units, parse_math=False)
+    ax.set(title=_title(d, points), xlim=limits[0], ylim=limits[1])
     return ax
 
 
@@ -139,20 +207,20 @@ def _draw_points(ax: Any, points: Points, d: Decomposition) -> None:
     _legend(ax, handles, names, loc="best")
 
 
-def _draw_density(ax: Any, points: Points, limits: tuple[float, float]) -> None:
-    counts, per_unit = np.zeros(_BINS**2), _BINS / (limits[1] - limits[0])
+def _draw_density(ax: Any, points: Points, *limits: tuple[float, float]) -> None:
+    counts = np.zeros(_BINS**2)
     weights = None if points.weights is None else _relative(points.weights)
     for start in range(0, points.y.size, 2**17):  # temporaries that fit the cache
         chunk = slice(start, start + 2**17)
         column, row = (
-            ((NUMPY.cast(x[chunk]) - limits[0]) * per_unit).astype(np.intp)
-            for x in (points.pred, points.y)
+            ((NUMPY.cast(x[chunk]) - low) * (_BINS / (high - low))).astype(np.intp)
+            for x, (low, high) in zip((points.pred, points.y), limits, strict=True)
         )
         own = None if weights is None else weights[chunk]
         counts += np.bincount(_BINS * row + column, own, _BINS**2)
     image = ax.imshow(
         np.ma.masked_equal(counts, 0).reshape(_BINS, _BINS),
-        extent=limits * 2,
+        extent=limits[0] + limits[1],
         origin="lower",
         interpolation="nearest",
         norm=matplotlib.colors.LogNorm(1),

@@ -265,6 +265,9 @@ def factors():
 def test_a_factor_is_not_fitted_as_a_number():
     pytest.importorskip("pyarrow")
     for x in factors():
-        for call in (lambda x: sumsq.ols(x, Y), sumsq.ols(PRED[:, 0], Y).predict):
-            with pytest.raises(TypeError, match="is categorical"):
-                call(x)
+        means = np.array([Y[k::3].mean(0) for k in range(3)])
+        fit = sumsq.ols(x, Y)
+        assert_close(fit.coef, means[1:] - means[0], 1e-12)
+        assert_close(fit.predict(x), np.tile(means, (4, 1)), 1e-12)
+        with pytest.raises(TypeError, match="is categorical"):
+            sumsq.ols(PRED[:, 0], Y).predict(x)

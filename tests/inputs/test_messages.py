@@ -95,7 +95,8 @@ def test_the_remedy_for_a_baseline_of_groups_beside_as_many_columns():
 
 def test_the_remedy_for_a_factor():
     x, y = pd.DataFrame({"job": pd.Categorical([1, 1, 2, 2, 3, 3])}), [0, 0, 5, 5, 0, 0]
-    remedy = re.search(r"pandas\S+ \S+", message_of(sumsq.ols, x, y))[0]
+    predict = sumsq.ols([0, 0, 1, 1, 2, 2], y).predict
+    remedy = re.search(r"pandas\S+ \S+", message_of(predict, x))[0]
     assert sumsq.ols(eval(remedy, {"pandas": pd, "x": x}), y).anova.r2 == pytest.approx(1)
 
 
@@ -137,13 +138,15 @@ def test_a_fit_prints_in_every_library(xp):
 
 METHODS = {
     sumsq.Moments: ("empty_like", "merge", "reduce", "decompose", "to_dict", "from_dict"),
-    sumsq.Fit: ("predict", "f_test", "shares"),
+    sumsq.Fit: ("predict", "f_test", "shares", "conf_int", "by_term", "diagnose", "to_frame"),
+    sumsq.Anova: ("to_frame",),
+    sumsq.Diagnostics: ("to_frame",),
 }
 
 
 @pytest.mark.parametrize(
     "function",
-    [getattr(sumsq, name) for name in sumsq.__all__ if name.islower() and name != "ols"]
+    [getattr(sumsq, name) for name in sumsq.__all__ if name.islower()]
     + [getattr(owner, name) for owner, names in METHODS.items() for name in names],
 )
 def test_help_explains_every_argument(function):

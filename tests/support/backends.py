@@ -13,6 +13,7 @@ import sumsq
 from sumsq._dispatch import routes
 
 _STATIC = ("axis", "intercept", "level", "nan_policy", "num_groups", "pooled")
+_STATIC += ("cov", "equal_var", "lags")
 
 
 class Backend:

@@ -80,17 +80,21 @@ def read(name: str, data: Any) -> Array:
     return x
 
 
-def refuse_factors(x: Any) -> None:
-    """Levels that are numbers would be fitted as one slope."""
+def column_dtypes(x: Any) -> list[Any]:
+    """Of a frame, or of one column."""
     if hasattr(type(x), "column_names"):  # Arrow
-        columns = zip(x.column_names, x.schema.types, strict=True)
-    elif hasattr(type(x), "columns"):
-        columns = zip(x.columns, x.dtypes, strict=True)
-    else:
-        columns = zip([None], [getattr(x, "dtype", getattr(x, "type", None))], strict=True)
-    for column, dtype in columns:
+        return list(x.schema.types)
+    if hasattr(type(x), "columns"):
+        return list(x.dtypes)
+    return [getattr(x, "dtype", getattr(x, "type", None))]
+
+
+def refuse_factors(x: Any) -> None:
+    """Where they are not encoded: levels that are numbers would be fitted as one slope."""
+    for j, dtype in enumerate(column_dtypes(x)):
         kind = "" if isinstance(dtype, np.dtype) else str(dtype).lower()
         if kind.startswith(("categor", "enum", "dictionary")):
+            column = (column_labels(x) or [None])[j]
             raise TypeError(
                 f"x must be numbers, but {'it' if column is None else f'its column {column!r}'} is "
                 "categorical: pass a dummy for each level but the first, as "

@@ -71,6 +71,10 @@ def check_pairing(arguments: Arrays) -> None:
     """For the arguments of a regression, which share their rows and nothing else."""
     if "x" in arguments and type(arguments["x"]) is not np.ndarray:
         refuse_factors(arguments["x"])
+    check_rows(arguments)
+
+
+def check_rows(arguments: Arrays) -> None:
     check_axes([x for name, data in arguments.items() for x in placed([0], along_axes(name, data))])
 
 

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -14,8 +15,10 @@ from .._inputs import containers
 from .._inputs.gathering import gather, move_to
 from . import factor
 from .factor import Factor
-from .ols import as_tables, by_whole_rows, factor_of
+from .ols import factor_of
+from .operands import by_whole_rows
 from .predict import MODEL, predict
+from .rows import Pass, as_tables
 from .solve import Model, solve
 
 FactorOf = Callable[[Library, Arrays], Factor]
@@ -55,6 +58,33 @@ def _merge(parts: list[Factor]) -> Factor:
 
 def _solve(model: Model, found: Factor) -> Arrays:
     return library_of(found.rows).run(solve, found, model=model)
+
+
+def pass_over_chunks(sums: Pass, samples: Arrays, fit: Arrays) -> Arrays:
+    """What `sums` closes with, lazily."""
+    shapes = {name: shape_of(x) for name, x in samples.items()}
+    task = functools.partial(_sums_of_chunk, sums, shapes)
+    grid = Grid.map(task, list(samples.values()), (0,), list(fit.values()))
+    grid = grid.merged(functools.partial(_on_parts, sums.join), (0,))
+    close = functools.partial(_on_total, sums.close)
+    empty = [np.zeros((0, *x.shape[1:]), x.dtype) for x in samples.values()]
+    like = close(task(*empty, *[np.zeros(x.shape) for x in fit.values()]))
+    found: Arrays = grid.then(close).as_arrays(like)
+    return found
+
+
+def _sums_of_chunk(sums: Pass, shapes: dict[str, Shape], *chunks: Array) -> Any:
+    library, samples = read_chunks(dict(zip(shapes, chunks, strict=False)), shapes)
+    fit = dict(zip(sums.needs, chunks[len(shapes) :], strict=True))
+    return library.run(sums.of_operands, move_to(library, by_whole_rows(samples) | fit))
+
+
+def _on_parts(function: Callable[..., Any], parts: list[Any]) -> Any:
+    return library_of(parts[0][0]).run(function, parts)
+
+
+def _on_total(function: Callable[..., Any], total: Any) -> Any:
+    return library_of(total[0]).run(function, total)
 
 
 def predict_chunks(arrays: Arrays, is_single: bool, predict: Predict = predict) -> Array:

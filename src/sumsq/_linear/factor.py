@@ -43,7 +43,7 @@ def of_samples(library: Library, samples: Arrays, pivots: Array = None) -> Facto
         count, weight = xp.sum(library.cast(weights != 0)), xp.sum(weights)
         if library.values_are_concrete and not weight < math.inf:
             raise weight_error(samples)
-        shares = _shares(library, weights, weight)
+        shares = fractions(library, weights, weight)
     pivots = _pivots(library, probe, shares) if pivots is None else pivots
     rows = columns - pivots
     if weights is not None:
@@ -59,7 +59,8 @@ def normalised(library: Library, factor: Factor) -> Factor:
     return Factor(count, weight, pivots, rows / library.xp.sqrt(total), remainder / total)
 
 
-def _shares(library: Library, weights: Array, total: Array) -> Array:
+def fractions(library: Library, weights: Array, total: Array) -> Array:
+    """`weights / total`, which is 0 without samples, and NaN if the total is not finite."""
     is_finite = library.xp.isfinite(total)
     return weights / library.where(is_finite, library.where(total != 0, total, 1.0), total * 0)
 
@@ -95,7 +96,7 @@ def merge(library: Library, parts: Factor) -> Factor:
     """The factor of all the samples of factors that are stacked along a first axis."""
     xp = library.xp
     weight = xp.sum(parts.weight)
-    shares = _shares(library, parts.weight[:, None], weight)
+    shares = fractions(library, parts.weight[:, None], weight)
     pivots = _pivots(library, parts.pivots, shares)
     rows = parts.rows + parts.rows[..., :1] * (parts.pivots - pivots)[:, None, :]
     rows = xp.reshape(rows * xp.sqrt(shares)[..., None], (-1, rows.shape[-1]))

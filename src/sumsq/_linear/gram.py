@@ -13,12 +13,13 @@ from .._backends import NUMPY
 from .._base.interrupts import imported
 from .._base.types import Array, Arrays
 from . import factor
-from .basis import Rounding
+from .basis import Rounding, upper_inverse
 from .factor import Factor
 from .products import Guess, Sums, add_up
 from .solve import Model, design_of
 
 _MAX_INFLATION = 300.0  # of a column's variance by the others, and so of the rounding errors
+_WIDE = 12  # predictors, from which products beat a QR even of few rows
 _ROUNDING = Rounding.of(NUMPY)
 
 
@@ -27,13 +28,28 @@ def tall_factor(samples: Arrays) -> Factor | None:
     size, predictors = samples["x"].shape
     probed = 4 * predictors + 256
     if size < 4 * probed:
-        return None
+        return _whole_factor(samples) if _WIDE <= predictors <= size // 4 else None
     picks = (size * _fractions(probed)).astype(np.intp)
     probe = factor.of_samples(NUMPY, {name: x[picks] for name, x in samples.items()})
     if not (probe.weight > 0 and np.isfinite(probe.rows).all()):
         return None
     guess = _plain_guess(probe) or _orthogonal_guess(factor.triangular(NUMPY, probe))
     return _checked(guess, add_up(samples, guess, probe.weight))
+
+
+def _whole_factor(samples: Arrays) -> Factor | None:
+    """With all the samples as the probe, whose products then serve twice."""
+    count, weight, pivots, rows, _ = factor.of_samples(NUMPY, samples)
+    columns, targets = np.hsplit(rows, [1 + samples["x"].shape[1]])
+    products = columns.T @ columns
+    total, scale = products[0, 0], np.sqrt(products.diagonal())
+    if (found := _cholesky(products / (scale[:, None] * scale))) is None:
+        return None
+    undo = found[1] / scale[:, None]
+    coef = undo @ (undo.T @ (columns.T @ targets))
+    residuals = targets - columns @ coef
+    sums = products, columns.T @ residuals, np.vecdot(residuals.T, residuals.T)
+    return _checked(Guess(pivots, coef), Sums(count, weight, *[x / total for x in sums]), found)
 
 
 @functools.lru_cache(32)
@@ -56,7 +72,7 @@ def _cholesky(correlations: Array, margin: float = 1) -> tuple[Array, Array] | N
     """The upper factor and its inverse, unless some column is too much like the others."""
     try:
         upper = np.linalg.cholesky(correlations).T
-        undo = np.linalg.inv(upper)
+        undo = upper_inverse(upper)
     except np.linalg.LinAlgError:
         return None
     return (upper, undo) if margin * np.vecdot(undo, undo).max() < _MAX_INFLATION else None
@@ -76,7 +92,8 @@ def _orthogonal_guess(probe: Factor) -> Guess:
     return Guess(probe.pivots, inverse @ effects, forward, back, dropped=width - rank)
 
 
-def _checked(guess: Guess, sums: Sums) -> Factor | None:
+def _checked(guess: Guess, sums: Sums, found: tuple[Array, Array] | None = None) -> Factor | None:
+    """`found` is the `_cholesky` of the correlations, if that is at hand."""
     count, weight, products, crossed, squares = sums
     lengths = scale = np.sqrt(products.diagonal())
     if guess.dropped:
@@ -90,7 +107,7 @@ def _checked(guess: Guess, sums: Sums) -> Factor | None:
         products, scale = products + np.diag(is_zero), lengths + is_zero
     if not (weight < math.inf and 1e-145 < scale.min() <= scale.max() < 1e145):
         return None
-    if (found := _cholesky(products / (scale[:, None] * scale))) is None:
+    if (found := found or _cholesky(products / (scale[:, None] * scale))) is None:
         return None
     correction = found[1].T @ (crossed / scale[:, None])
     missed = np.vecdot(correction.T, correction.T)

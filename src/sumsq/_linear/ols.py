@@ -1,6 +1,7 @@
 """`ols`: checks its arguments, and picks the way to the factor."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Literal
 
 import numpy as np
 
@@ -8,85 +9,153 @@ from .._backends import NUMPY, Library, library_of
 from .._base.interrupts import imported
 from .._base.shapes import UNKNOWN, shape_of
 from .._base.static import static_int, static_labels
-from .._base.types import Arrays
+from .._base.types import Arrays, NanPolicy
 from .._dispatch import routes
-from .._inputs import containers, pairing
-from .._inputs.gathering import gather
-from .._inputs.placing import role_of
+from .._inputs import containers
 from .._stats import wide
-from . import factor, gram, shifts
+from . import factor, frames, gram, operands, robust, shifts
 from .basis import Rounding
 from .factor import Factor
 from .fit import Fit
+from .lags import checked_lags
+from .rows import LogWeights, Pass, as_tables
 from .solve import Model, solve, solve_smoothly
 
 
-def ols(x: Any, y: Any, *, intercept: bool = True, weights: Any = None, where: Any = None) -> Fit:
+def ols(
+    x: Any,
+    y: Any,
+    *,
+    intercept: bool = True,
+    weights: Any = None,
+    where: Any = None,
+    nan_policy: NanPolicy = "propagate",
+    terms: Mapping[Any, Any] | None = None,
+    cov: Literal["classical", "HC1", "HC3"] = "classical",
+    lags: int | None = None,
+    clusters: Any = None,
+) -> Fit:
     """The least-squares fit of `y` on the columns of `x`.
 
+    Standard errors, t, F and p follow at most one of `cov`, `lags` and `clusters`. By default they
+    assume independent samples of equal variance, which `Fit.diagnose` tests.
+
     Args:
-        x: The predictors, of shape `(n,)` or `(n, k)`.
+        x: The predictors, of shape `(n,)` or `(n, k)`. A frame's categorical and text columns are
+            factors, with a dummy for each level that occurs but the first.
         y: The target, of shape `(n,)`, or several, of shape `(n, m)`.
         intercept: Whether to fit a constant too.
         weights: One for each sample, not negative: one over its error's variance, up to scale.
         where: Which samples count: booleans, or 0 and 1.
+        nan_policy: "omit" leaves out, for all targets, the rows with a missing value or label.
+            With "propagate", a NaN makes the fit NaN.
+        terms: `{"name": columns}`, for columns of `x`, by name or position, that `by_term` tests
+            and `shares` credits together. Each other column or factor follows as a term of its own.
+        cov: "HC1" or "HC3", for errors of unequal variance. "HC3" is safer with few samples.
+        lags: Newey-West errors, for rows in time order that depend on so many neighbours. The rows
+            on either side of one that is left out are neighbours.
+        clusters: A label for each sample, for errors that depend on each other within a cluster.
+            Tests have one degree of freedom fewer than there are clusters.
 
-    >>> import sumsq
-    >>> fit = sumsq.ols([0, 1, 2, 3], [1, 3, 4, 8])
-    >>> print(f"{fit.intercept:.1f} + {fit.coef[0]:.1f} x, R2 {fit.anova.r2:.4f}")
-    0.7 + 2.2 x, R2 0.9308
+    Returns:
+        A `Fit`. Printed, it is the table of coefficients and the analysis of variance.
+
+    Raises:
+        ValueError: For shapes or options that do not fit, labels that contradict pairing by
+            position, and, in NumPy data, a bad weight, mask or cluster.
+        TypeError: For values that are not real numbers, such as dates, or a factor with nearly a
+            level for each row.
+
+    Examples:
+        >>> import sumsq
+        >>> fit = sumsq.ols([0, 1, 2, 3], [1, 3, 4, 8])
+        >>> print(f"{fit.intercept:.1f} + {fit.coef[0]:.1f} x, R2 {fit.r2:.4f}")
+        0.7 + 2.2 x, R2 0.9308
     """
+    _check_options(intercept, nan_policy, cov, lags, clusters)
+    given = {"x": x, "y": y, "weights": weights, "where": where, "clusters": clusters}
+    library, samples, names, levels, known_clusters = operands.read(given, nan_policy == "omit")
+    labels, size = samples.pop("clusters", None), shape_of(samples["x"])[0]
+    about = _labels(y, samples, names, levels, terms)
+    sums: Pass | None = None
+    if labels is not None:
+        about["errors"] = ("clusters",)
+        sums = robust.Clustered(not library.is_double, known_clusters, library.is_lazy)
+    elif lags is not None:
+        lags = checked_lags(lags, 0, None if size == UNKNOWN else size)
+        about["errors"], sums = ("lags", lags), robust.Sandwich(not library.is_double, lags)
+    elif cov != "classical":
+        about["errors"], sums = (cov,), robust.Sandwich(not library.is_double, 0, cov == "HC3")
+
+    solution = _solution(library, samples, bool(intercept))
+    if sums is not None:
+        labelled = samples if labels is None else samples | {"clusters": labels}
+        solution = robust.with_robust_errors(library, solution, labelled, sums)
+    if weights is not None:
+        solution |= LogWeights().run(library, samples, solution)
+    if nan_policy == "omit":
+        rows = library.xp.ones_like(samples["masked_x_missing"], float) if size == UNKNOWN else None
+        solution["rows"] = library.full((), size) if rows is None else rows.sum()
+    if library is NUMPY and not solution["residual"].max() < np.inf:
+        about["spoiled"] = _spoiled(samples, about)
+    is_single = static_int(samples["y"].ndim == 1)
+    return Fit(solution, static_int(bool(intercept)), is_single, static_labels(about))
+
+
+def _check_options(intercept: Any, nan_policy: Any, cov: Any, lags: Any, clusters: Any) -> None:
     if not isinstance(intercept, (bool, np.bool_)):
         raise TypeError(f"intercept must be True or False (static under jit), not {intercept!r}")
-    given = {"x": x, "y": y, "weights": weights, "where": where}
-    given = {name: data for name, data in given.items() if data is not None or name in "xy"}
-    pairing.check_first_dims(given)
-    library, arrays = gather(given)
-    samples = _by_role(given, arrays)
-    is_coarse = library_of(arrays["x"]).is_coarse(arrays["x"])
+    if nan_policy not in ("propagate", "omit"):
+        raise ValueError(f"nan_policy must be 'propagate' or 'omit', not {nan_policy!r}")
+    if not isinstance(cov, str) or cov not in ("classical", "HC1", "HC3"):
+        raise ValueError(
+            f"cov must be 'classical', 'HC1' or 'HC3', not {cov!r}: for Newey-West errors pass "
+            "lags=, and for clustered ones clusters="
+        )
+    if (cov != "classical") + (lags is not None) + (clusters is not None) > 1:
+        raise ValueError(
+            "pass at most one of cov, lags and clusters: each of the last two allows for unequal "
+            "variances already"
+        )
+
+
+def _labels(
+    y: Any, samples: Arrays, names: tuple[Any, ...], levels: frames.Levels, terms: Any
+) -> dict[str, Any]:
+    """The static part of a `Fit`."""
+    about: dict[str, Any] = {"predictors": names}
+    if type(y) is not np.ndarray:
+        about |= {"columns": containers.column_labels(y), "target": containers.own_name(y)}
+    if levels:
+        about |= {"predictors": frames.dummy_names(names, levels), "levels": levels}
+        about["inputs"] = frames.names_or_default(names, len(levels))
+    if levels or terms is not None:
+        count = (*samples["x"].shape, 1)[1]
+        about["terms"] = frames.terms_of(terms, names, levels or (None,) * count)
+    return about
+
+
+def _spoiled(samples: Arrays, about: dict[str, Any]) -> list[Any]:
+    """The names of the columns that made the fit NaN."""
+    names = frames.names_or_default(about["predictors"], (*samples["x"].shape, 1)[1])
+    found = [names[j] for j in operands.spoiled_columns(samples, "x")]
+    targets = about.get("columns") or about.get("target")
+    for j in operands.spoiled_columns(samples, "y"):
+        found.append(targets[j] if targets else "y" if samples["y"].ndim == 1 else f"y{j}")
+    return found
+
+
+def _solution(library: Library, samples: Arrays, intercept: bool) -> Arrays:
+    is_coarse = library_of(samples["x"]).is_coarse(samples["x"])
     rounding = Rounding.of(library, is_coarse)
-    if intercept and not is_coarse and library_of(arrays["x"]) is NUMPY:
+    if intercept and not is_coarse and library_of(samples["x"]) is NUMPY:
         # Host columns keep their own digits. Without an intercept, the pivots are added back.
         rounding = rounding._replace(of_value=Rounding.of(NUMPY).of_value)
-    model = Model(bool(intercept), rounding, not library.is_double)
+    model = Model(intercept, rounding, not library.is_double)
     if library.is_lazy:
-        solution = imported("sumsq._linear.chunks").solve_chunks(samples, model)
-    else:
-        solution = routes.run(library, _solve, samples, model=model)
-    predictors = containers.column_labels(x) or containers.own_name(x)
-    labels = static_labels({"predictors": predictors, "columns": containers.column_labels(y)})
-    return Fit(solution, static_int(model.intercept), static_int(arrays["y"].ndim == 1), labels)
-
-
-def _by_role(given: Arrays, arrays: Arrays) -> Arrays:
-    """The operands by role, each with a row for each sample."""
-    samples, size = {}, shape_of(arrays["x"])[:1]
-    for name, x in arrays.items():
-        shape, is_table = shape_of(x), name in ("x", "y")
-        if len(shape) not in (1, 2) or 0 in shape[1:] or not (is_table or shape[1:] in ((), (1,))):
-            wanted = "(n,) or (n, k), with k at least 1" if is_table else "(n,), for all targets"
-            raise ValueError(f"{name} has shape {shape}: give it the shape {wanted}")
-        if shape[:1] != size or UNKNOWN in shape[1:]:
-            raise ValueError(
-                f"x has shape {shape_of(arrays['x'])} and {name} {shape}: both need a row for each "
-                "sample" + " (call compute_chunk_sizes())" * (UNKNOWN in shape + size)
-            )
-        samples[role_of(name, x)] = x
-        if (mask := containers.mask_of(given[name])) is not None:
-            samples["masked_" + name] = mask
-    return by_whole_rows(samples)
-
-
-def as_tables(samples: Arrays) -> Arrays:
-    return {name: x if x.ndim == 2 else x[:, None] for name, x in samples.items()}
-
-
-def by_whole_rows(samples: Arrays) -> Arrays:
-    """A masked value leaves out its sample."""
-    masks = as_tables({name: x for name, x in samples.items() if name.startswith("masked_")})
-    if any(name.endswith("_y") and (x != x[:, :1]).any() for name, x in masks.items()):
-        raise ValueError("the targets in y are masked at different samples: fit each by itself")
-    return samples | {name: x.any(1, keepdims=True) for name, x in masks.items()}
+        solution: Arrays = imported("sumsq._linear.chunks").solve_chunks(samples, model)
+        return solution
+    return routes.run(library, _solve, samples, model=model)
 
 
 def factor_of(library: Library, samples: Arrays) -> Factor:

@@ -15,7 +15,7 @@ from .shifts import rests_in_float32, unshifted, with_rests
 # The results that do not depend on the targets.
 _OF_X = (
     *("count", "weight", "rank", "freedom", "has_constant"),
-    *("x_pivots", "x_rests", "columns", "noise"),
+    *("x_pivots", "x_rests", "columns", "noise", "inverse", "scale"),
 )
 
 
@@ -123,8 +123,7 @@ def _results(library: Library, factor: Factor, design: Design, intercept: bool) 
     if intercept:  # back from the pivots to 0
         level = (y_pivots - x_pivots @ coef[1:, :]) + at_pivots
         coef = xp.concat([level[None, :], coef[1:, :]])
-        at_zero = inverse[:1, :] - (x_pivots / scale[1:] * scale[0])[None, :] @ inverse[1:, :]
-        inverse = xp.concat([at_zero, inverse[1:, :]])
+        inverse = inverse_at_zero(library, inverse, scale, x_pivots)
     # NaN goes in by selection alone, or it would spread to the gradients of the other columns.
     lengths = xp.sqrt(library.where(is_kept, xp.sum(inverse * inverse, axis=1), 1.0)) / scale
     stderr = lengths[:, None] * root(library, variance)
@@ -136,7 +135,7 @@ def _results(library: Library, factor: Factor, design: Design, intercept: bool) 
         "has_constant": library.cast(has_constant),
         "coef": coef,  # any intercept first
         "stderr": library.where(is_kept[:, None], stderr, math.nan),
-        "t": library.where(is_kept[:, None], _quotient(library, coef, stderr), math.nan),
+        "t": library.where(is_kept[:, None], quotient(library, coef, stderr), math.nan),
         "x_pivots": x_pivots,
         "x_rests": library.full((0, width - 1), 0.0),  # or rows that add to the x_pivots
         "y_pivots": y_pivots,
@@ -151,12 +150,21 @@ def _results(library: Library, factor: Factor, design: Design, intercept: bool) 
         "columns": vectors.T @ xp.concat([ones, columns / scale], axis=1),
         "effects": effects,
         "noise": noise,
+        # From the columns to the basis, for a second pass over the samples.
+        "inverse": design.basis.inverse,
+        "scale": scale,
     }
 
 
-def _quotient(library: Library, a: Array, b: Array) -> Array:
+def inverse_at_zero(library: Library, inverse: Array, scale: Array, x_pivots: Array) -> Array:
+    """With the first row for the intercept, and not for the fit at the pivots."""
+    first = inverse[:1, :] - (x_pivots / scale[1:] * scale[0])[None, :] @ inverse[1:, :]
+    return library.xp.concat([first, inverse[1:, :]])
+
+
+def quotient(library: Library, a: Array, b: Array) -> Array:
     """With gradient 0 where `b` is 0 or NaN."""
     if library.known_all_true(is_smooth := b > 0):
         return a / b
-    quotient = library.divide(a, library.xp.where(is_smooth, b, 1.0))
-    return library.xp.where(is_smooth, quotient, library.constant(a) / library.constant(b))
+    smooth = library.divide(a, library.xp.where(is_smooth, b, 1.0))
+    return library.xp.where(is_smooth, smooth, library.constant(a) / library.constant(b))
