@@ -18,6 +18,7 @@ nav:
       - training.md
       - large-data.md
       - goodness-of-fit.md
+      - regression.md
       - uncertainty.md
       - migrating.md
   - Reference:
@@ -38,7 +39,7 @@ plugins:
         python:
           paths: [src]
           options:
-            filters: ["!^_", "!^(squares|names|solution|packed|grouping|moments|columns|plot_.*|has_.*|is_.*)$"]
+            filters: ["!^_", "!^(about|squares|names|solution|packed|grouping|moments|columns|plot_.*|has_.*|is_.*)$"]
             heading_level: 3
             members_order: source
             show_bases: false

@@ -4,6 +4,7 @@ from ._anova import Anova, anova
 from ._api import decompose, fvu, moments, r2
 from ._decomposition import Decomposition
 from ._intervals.calls import Interval, compare, interval
+from ._linear.diagnostics import Diagnostics
 from ._linear.fit import Fit
 from ._linear.ols import ols
 from ._moments import Moments
@@ -11,6 +12,7 @@ from ._moments import Moments
 __all__ = [
     "Anova",
     "Decomposition",
+    "Diagnostics",
     "Fit",
     "Interval",
     "Moments",
