@@ -40,6 +40,17 @@ def compared(ours: Callable[[], Any], theirs: Callable[[], Any]) -> str:
     return f"{other / own:.1f} ({1e3 * own:.3g} ms)"
 
 
+def kinds(rows: int) -> dict[str, tuple[Any, Any]]:
+    """Our options and theirs, by their name for the errors."""
+    labels = np.random.default_rng(1).integers(min(1000, rows // 10), size=rows)
+    return {
+        "HC1": ({"cov": "HC1"}, None),
+        "HC3": ({"cov": "HC3"}, None),
+        "HAC": ({"lags": LAGS}, {"maxlags": LAGS, "use_correction": True}),
+        "cluster": ({"clusters": labels}, {"groups": labels}),
+    }
+
+
 def robust() -> Iterator[Row]:
     """A fit and its standard errors."""
 
@@ -52,16 +63,28 @@ def robust() -> Iterator[Row]:
     for shape in SHAPES:
         (x, y), row = problem(*shape), {"shape": str(shape)}
         design = sm.add_constant(x)
-        labels = np.random.default_rng(1).integers(min(1000, len(y) // 10), size=len(y))
-        kinds = {
-            "HC1": ({"cov": "HC1"}, None),
-            "HC3": ({"cov": "HC3"}, None),
-            "HAC": ({"lags": LAGS}, {"maxlags": LAGS, "use_correction": True}),
-            "cluster": ({"clusters": labels}, {"groups": labels}),
-        }
-        for kind, (own, other) in kinds.items():
+        for kind, (own, other) in kinds(len(y)).items():
             row[kind] = compared(partial(ours, x, y, own), partial(theirs, design, y, kind, other))
         yield row
+
+
+def tested() -> Iterator[Row]:
+    """A small fit with its standard errors, p-values and F test."""
+
+    def ours(options: Any) -> Any:
+        fit = sumsq.ols(x, y, **options)
+        return [*fit.stderr, *fit.p_values, fit.anova.p_value]
+
+    def theirs(kind: str, options: Any) -> Any:
+        fit = sm.OLS(y, design).fit(cov_type=kind, cov_kwds=options, use_t=True)
+        return [*fit.bse[1:], *fit.pvalues[1:], fit.f_pvalue]
+
+    x, y = problem(*SHAPES[0])
+    design = sm.add_constant(x)
+    yield {"shape": str(SHAPES[0])} | {
+        kind: compared(partial(ours, own), partial(theirs, kind, other))
+        for kind, (own, other) in kinds(len(y)).items()
+    }
 
 
 def diagnose() -> Iterator[Row]:
@@ -106,4 +129,4 @@ def rank() -> Iterator[Row]:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", FutureWarning)
-    print_chosen(__doc__, robust, diagnose, rank)
+    print_chosen(__doc__, robust, tested, diagnose, rank)

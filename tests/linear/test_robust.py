@@ -1,6 +1,7 @@
 """Robust errors, tests by term and diagnostics, against statsmodels on its own data sets."""
 
 import functools
+import tracemalloc
 import warnings
 from unittest import mock
 
@@ -191,6 +192,34 @@ def test_criteria_and_vif(xp, intercept):
     assert_close(xp.to_numpy(fit.vif), [1 / (1 - own.rsquared) for own in fits], tolerance(xp))
 
 
+@only("dask")
+def test_rows_that_dask_has_yet_to_count(xp):
+    keep = xp.asarray(KEEP)
+    fit = sumsq.ols(xp.asarray(X[:, 0])[keep], xp.asarray(Y[:, 0])[keep], nan_policy="omit", lags=5)
+    peer = robust(sm.OLS(Y[KEEP, 0], sm.add_constant(X[KEEP, 0])), "lags")
+    assert_close(xp.to_numpy(fit.stderr), peer.bse[1:], 1e-9)
+    assert "(0 left out)" in str(fit)
+
+
+@only("numpy", "dask")
+@pytest.mark.parametrize("kind", ["lags", "diagnose"])
+def test_the_second_pass_is_in_bounded_memory(xp, kind):
+    rng = np.random.default_rng(0)
+    if xp.family == "dask":
+        import dask.array
+
+        rng = dask.array.random.default_rng(0)
+    options = {"chunks": 8000} if xp.family == "dask" else {}
+    x, y = rng.random((400_000, 8), **options), rng.random(400_000, **options)
+    xp.to_numpy(sumsq.ols(x, y).t)  # which may load a compiler
+    tracemalloc.start()
+    found = sumsq.ols(x, y, lags=3).t if kind == "lags" else diagnosed(x, y).loo_r2
+    assert np.isfinite(xp.to_numpy(found)).all()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < x.nbytes / 3
+
+
 def test_vif_of_spanned_columns():
     vif = sumsq.ols(np.column_stack([X, X[:, 0], np.ones(203)]), Y).vif
     expected = [influence.variance_inflation_factor(sm.add_constant(X), j) for j in (2, 3)]
@@ -236,6 +265,7 @@ def test_what_is_undefined_is_nan():
     assert np.isnan(diagnosed(alone, Y[:, 0]).loo_r2)
     assert np.isnan(diagnosed(YEARS > 1980, Y[:, 0]).reset.statistic)
     assert np.isnan(sumsq.ols(X, Y[:, 0], clusters=YEARS % 3).anova.f)
+    assert np.isnan(diagnosed(X, X @ [1 / 3, 0.1, 7]).jarque_bera.statistic)
     one_each = sumsq.ols(YEARS > 1980, Y[:, 0], clusters=YEARS > 1980)
     assert np.isnan([one_each.t[0], one_each.anova.f, one_each.by_term().f[0]]).all()
 

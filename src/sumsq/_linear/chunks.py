@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from dask.graph_manipulation import bind
 
 from .._backends import Library, library_of
 from .._backends.grid import Grid
@@ -64,13 +65,25 @@ def pass_over_chunks(sums: Pass, samples: Arrays, fit: Arrays) -> Arrays:
     """What `sums` closes with, lazily."""
     shapes = {name: shape_of(x) for name, x in samples.items()}
     task = functools.partial(_sums_of_chunk, sums, shapes)
-    grid = Grid.map(task, list(samples.values()), (0,), list(fit.values()))
+    grid = Grid.map(task, _read_again(list(samples.values()), fit), (0,), list(fit.values()))
     grid = grid.merged(functools.partial(_on_parts, sums.join), (0,))
     close = functools.partial(_on_total, sums.close)
     empty = [np.zeros((0, *x.shape[1:]), x.dtype) for x in samples.values()]
     like = close(task(*empty, *[np.zeros(x.shape) for x in fit.values()]))
     found: Arrays = grid.then(close).as_arrays(like)
     return found
+
+
+def _read_again(arrays: list[Array], fit: Arrays) -> list[Array]:
+    """Copies of their graphs that wait for the fit, or Dask would hold every chunk until then.
+
+    `bind` cannot copy some steps, such as slices, and refers to the originals. So it takes only
+    arrays that are in the fit's own graph, and none under query planning, which has no layers.
+    """
+    layers = getattr(getattr(fit.get("count"), "dask", None), "layers", ())
+    lazy = {k: x for k, x in enumerate(arrays) if getattr(x, "name", None) in layers}
+    again = bind(lazy, fit) if lazy else {}
+    return [again.get(k, x) for k, x in enumerate(arrays)]
 
 
 def _sums_of_chunk(sums: Pass, shapes: dict[str, Shape], *chunks: Array) -> Any:

@@ -417,7 +417,8 @@ class Fit(NamedTuple):
         return library_of(t).on_host(_two_sided, t, self._freedom())
 
     def _freedom(self) -> Array:
-        return self.solution.get("test_freedom", self.solution["freedom"])[..., None, None]
+        name = "test_freedom" if "meat" in self.solution else "freedom"
+        return self.solution[name][..., None, None]
 
     def _interval(self, level: Any) -> tuple[Array, Array]:
         if not isinstance(level, (float, np.floating)) or not 0 < level < 1:

@@ -94,8 +94,11 @@ def ols(
     if weights is not None:
         solution |= LogWeights().run(library, samples, solution)
     if nan_policy == "omit":
-        rows = library.xp.ones_like(samples["masked_x_missing"], float) if size == UNKNOWN else None
-        solution["rows"] = library.full((), size) if rows is None else rows.sum()
+        solution["rows"] = (
+            (samples["masked_x_missing"] | True).sum(dtype=float)
+            if size == UNKNOWN  # until Dask computes
+            else library.full((), size)
+        )
     if library is NUMPY and not solution["residual"].max() < np.inf:
         about["spoiled"] = _spoiled(samples, about)
     is_single = static_int(samples["y"].ndim == 1)

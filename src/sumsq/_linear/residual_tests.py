@@ -22,7 +22,7 @@ class _Sums(NamedTuple):
     lagged: Array  # Σ [z e](t) e(t - j), by column and j
     head: Array  # of [z e]
     tail: Array  # of e
-    count: Array  # type: ignore[assignment]
+    count: Array
     powers: Array  # Σ z p, with p = √w [f² f³], for standardised fitted values f
     squares: Array  # Σ [q 1] e²
     gram: Array  # Σ [q 1]ᵀ [q 1], unless that is known
@@ -119,17 +119,20 @@ def tests_of(library: Library, found: Arrays, fit: Arrays, *, is_float32: bool) 
     m2 = rss / n - mean**2
     m3 = third - 3 * mean * m2 - mean**3
     m4 = fourth - 4 * mean * m3 - 6 * mean**2 * m2 - mean**4
-    results = {
+    tests = {
         "durbin_watson": 2 - (2 * sums.lagged[-1, 1, :] + ends) / rss,
         "jarque_bera": n / 6 * (m3**2 / m2**3 + (m4 / m2**2 - 3) ** 2 / 4),
         "jarque_bera_df": library.full((), 2.0),
+    }
+    tests |= _breusch_godfrey(library, sums, fit, floor)
+    tests |= _breusch_pagan(library, sums, fit, floor) | _reset(library, sums, fit, floor)
+    is_exact = fit["residual"] <= (1e-12 if is_float32 else 1e-28) * total  # but for rounding
+    results = {name: xp.where(is_exact, math.nan, x) for name, x in tests.items()} | {
         "loo_r2": 1 - ratio(library, press * fit["residual"], total),
         "max_leverage": sums.leverage,
         "mean_leverage": fit["rank"] / n,
         "r2": ratio(library, own["explained"], total),
     }
-    results |= _breusch_godfrey(library, sums, fit, floor)
-    results |= _breusch_pagan(library, sums, fit, floor) | _reset(library, sums, fit, floor)
     zeros = xp.where(differs, math.nan, library.full((targets,), 0.0))
     return {name: x + zeros for name, x in results.items()}
 

@@ -29,7 +29,7 @@ class _LaggedMeat(NamedTuple):
     lagged: Array
     head: Array
     tail: Array
-    count: Array  # type: ignore[assignment]
+    count: Array
 
 
 class _ByCluster(NamedTuple):
