@@ -73,11 +73,12 @@ def tested() -> Iterator[Row]:
 
     def ours(options: Any) -> Any:
         fit = sumsq.ols(x, y, **options)
-        return [*fit.stderr, *fit.p_values, fit.anova.p_value]
+        anova = fit.anova
+        return [*fit.stderr, *fit.p_values, anova.f, anova.p_value]
 
     def theirs(kind: str, options: Any) -> Any:
         fit = sm.OLS(y, design).fit(cov_type=kind, cov_kwds=options, use_t=True)
-        return [*fit.bse[1:], *fit.pvalues[1:], fit.f_pvalue]
+        return [*fit.bse[1:], *fit.pvalues[1:], fit.fvalue, fit.f_pvalue]
 
     x, y = problem(*SHAPES[0])
     design = sm.add_constant(x)

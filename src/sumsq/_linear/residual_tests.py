@@ -107,7 +107,8 @@ def tests_of(library: Library, found: Arrays, fit: Arrays, *, is_float32: bool) 
 
     slack, noise = (1e-2, 1e-9) if is_float32 else (1e-4, 1e-20)
     differs = abs(rss / n - 1) * fit["residual"] > slack * fit["residual"] + noise * total
-    differs = differs | (sums.count != n) | (xp.isnan(rss) & (fit["residual"] > 0))
+    differs = differs | (abs(sums.count - n) > (1e-6 * n if is_float32 else 0.0))
+    differs = differs | (xp.isnan(rss) & (fit["residual"] > 0))
     if library.values_are_concrete and xp.any(differs):
         raise ValueError(
             "these are not the samples of the fit: pass diagnose the x, y, weights and where that "
