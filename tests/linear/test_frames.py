@@ -86,6 +86,13 @@ def test_terms_by_name_and_position_and_nested_factors():
         assert_close(found.loc[term, ["f", "p_value", "df_model"]], expected, 1e-8)
 
 
+def test_dummies_that_add_up_to_a_constant_count_once_in_a_diagnosis():
+    x = pd.get_dummies(PANEL[["value", "firm"]], dtype=float)
+    found, peer = sumsq.ols(x, Y, intercept=False).diagnose(x, Y), peer_of(["value", "firm"]).fit()
+    expected = sm.stats.het_breuschpagan(peer.resid, peer.model.exog)[:2]
+    assert_close([found.breusch_pagan.statistic, found.breusch_pagan.p_value], expected, 1e-8)
+
+
 def test_missing_values():
     data = PANEL.copy()
     data.loc[data["firm"] == "American Steel", "invest"] = np.nan  # the first level

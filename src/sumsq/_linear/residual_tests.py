@@ -180,7 +180,11 @@ def _breusch_pagan(library: Library, sums: _Sums, fit: Arrays, floor: float) -> 
     crossed = sums.squares[:-1, :] - totals * mean
     if gram.shape[0]:
         least = floor * xp.linalg.diagonal(gram)[:-1]
-        gain, rank = quadratic_form(library, gram[:-1, :-1] - totals * totals.T / n, crossed, least)
+        # Centring removes any constant among the columns. Put back, it adds only to the rank.
+        ones = fit["columns"][:, :1] * fit["has_constant"]
+        centred = gram[:-1, :-1] - totals * totals.T / n + n * ones * ones.T
+        gain, rank = quadratic_form(library, centred, crossed, least)
+        rank = rank - fit["has_constant"]
     else:
         gain, rank = xp.sum(crossed * crossed, axis=0) / n, fit["rank"] - 1
     total = sums.sums[2, :] - n * mean * mean
