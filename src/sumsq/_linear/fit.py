@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from .. import _frames, _table
+from .. import _table
 from .._anova import Anova, on_host
 from .._backends import NUMPY, Library, library_of
 from .._base.interrupts import imported
@@ -236,23 +236,7 @@ class Fit(NamedTuple):
             2.2 0.931
         """
         self._refuse_stacked("to_frame")
-        fit, first = self._replace(solution=on_host(self.solution)), len(self.has_intercept)
-        values = {name: fit.solution[name] for name in ("coef", "stderr", "t")}
-        if _table.has_p_values():
-            values["p_value"] = fit._p_values()
-            values["low"], values["high"] = fit._interval(0.95)
-        named = self._terms()
-        values["term"] = np.full(values["coef"].shape, "intercept", object)
-        for name, places in named:
-            for j in places:
-                values["term"][first + j].fill(name)
-        if len(named) <= MAX_SHAPLEY:
-            values["share"] = np.full(values["coef"].shape, np.nan)
-            rows = [first + min(places) for _, places in named]
-            values["share"][rows] = fit.shares().reshape(len(rows), -1)
-        along = {} if self.is_single else {"target": self._targets()}
-        columns = {name: self._by_target(x).T for name, x in values.items()}
-        return _frames.frame_of(columns, along | {"column": self._row_names()})
+        return report.frame_of(self._replace(solution=on_host(self.solution)))
 
     def predict(self, x: Any) -> Array:
         """The fitted values at new rows.
@@ -368,22 +352,7 @@ class Fit(NamedTuple):
     def _tables(self) -> list[_table.Table] | None:
         if (solution := _table.on_host(self.solution)) is None or self.solution["rank"].ndim:
             return None
-        fit = self._replace(solution=solution)
-        names = self._row_names()
-        values = {name: solution[name] for name in ("coef", "stderr", "t")}
-        values |= {"p": fit._p_values()} if _table.has_p_values() else {}
-        corner, along = "target", [labels_in(self.names).get("columns"), names]
-        if self.is_single:
-            corner, along = "", along[1:]
-        rows = {name: self._by_target(x).T for name, x in values.items()}
-        table = _table.grid(corner, rows, along, 60, "coefficients")
-        table.notes.extend(report.notes_on(solution, labels_in(self.names)))
-        *tables, last = fit.anova._tables() or []
-        if not solution["has_constant"]:
-            last.notes.append(
-                "the model has no constant, so the sums and R2 are uncentred (baseline 0)"
-            )
-        return [table, *tables, last]
+        return report.tables_of(self._replace(solution=solution))
 
     def _derive(self, function: Any, **static: Any) -> Any:
         return library_of(self.solution["rank"]).run(function, self._in_working_float(), **static)

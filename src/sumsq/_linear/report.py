@@ -1,10 +1,55 @@
-"""What the printed table of a `Fit` says about its samples and its errors."""
+"""A `Fit` whose solution is on the host, as printed tables and as a frame."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .. import _frames, _table
+from .._base.static import labels_in
 from .._base.types import Arrays
+from .shares import MAX_SHAPLEY
+
+if TYPE_CHECKING:
+    from .fit import Fit
+
+
+def tables_of(fit: "Fit") -> list[_table.Table]:
+    solution = fit.solution
+    names = fit._row_names()
+    values = {name: solution[name] for name in ("coef", "stderr", "t")}
+    values |= {"p": fit._p_values()} if _table.has_p_values() else {}
+    corner, along = "target", [labels_in(fit.names).get("columns"), names]
+    if fit.is_single:
+        corner, along = "", along[1:]
+    rows = {name: fit._by_target(x).T for name, x in values.items()}
+    table = _table.grid(corner, rows, along, 60, "coefficients")
+    table.notes.extend(_notes(solution, labels_in(fit.names)))
+    *tables, last = fit.anova._tables() or []
+    if not solution["has_constant"]:
+        last.notes.append(
+            "the model has no constant, so the sums and R2 are uncentred (baseline 0)"
+        )
+    return [table, *tables, last]
+
+
+def frame_of(fit: "Fit") -> Any:
+    first = len(fit.has_intercept)
+    values = {name: fit.solution[name] for name in ("coef", "stderr", "t")}
+    if _table.has_p_values():
+        values["p_value"] = fit._p_values()
+        values["low"], values["high"] = fit._interval(0.95)
+    named = fit._terms()
+    values["term"] = np.full(values["coef"].shape, "intercept", object)
+    for name, places in named:
+        for j in places:
+            values["term"][first + j].fill(name)
+    if len(named) <= MAX_SHAPLEY:
+        values["share"] = np.full(values["coef"].shape, np.nan)
+        rows = [first + min(places) for _, places in named]
+        values["share"][rows] = fit.shares().reshape(len(rows), -1)
+    along = {} if fit.is_single else {"target": fit._targets()}
+    columns = {name: fit._by_target(x).T for name, x in values.items()}
+    return _frames.frame_of(columns, along | {"column": fit._row_names()})
 
 
 def kind_of_errors(about: dict[str, tuple[Any, ...]]) -> str:
@@ -14,8 +59,7 @@ def kind_of_errors(about: dict[str, tuple[Any, ...]]) -> str:
     return "clustered" if kind == "clusters" else str(kind)
 
 
-def notes_on(solution: Arrays, about: dict[str, tuple[Any, ...]]) -> list[str]:
-    """For a solution on the host."""
+def _notes(solution: Arrays, about: dict[str, tuple[Any, ...]]) -> list[str]:
     samples = f"{solution['count']:.0f} samples"
     if "rows" in solution:
         samples += f" ({solution['rows'] - solution['count']:.0f} left out)"
