@@ -22,6 +22,7 @@ nav:
       - large-data.md
       - goodness-of-fit.md
       - probes.md
+      - regression.md
       - uncertainty.md
       - migrating.md
   - Reference:
@@ -42,7 +43,7 @@ plugins:
         python:
           paths: [src]
           options:
-            filters: ["!^_", "!^(squares|sums|names|solution|packed|grouping|moments|columns|plot_.*|has_.*|is_.*)$"]
+            filters: ["!^_", "!^(about|squares|sums|names|solution|packed|grouping|moments|columns|plot_.*|has_.*|is_.*)$"]
             heading_level: 3
             members_order: source
             show_bases: false

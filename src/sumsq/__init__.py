@@ -4,6 +4,7 @@ from ._anova import Anova, anova
 from ._api import decompose, fvu, moments, r2
 from ._decomposition import Decomposition
 from ._intervals.result import Interval
+from ._linear.diagnostics import Diagnostics
 from ._linear.fit import Fit
 from ._linear.ols import ols
 from ._moments import Moments
@@ -14,6 +15,7 @@ from ._uncertainty import compare, interval
 __all__ = [
     "Anova",
     "Decomposition",
+    "Diagnostics",
     "Fit",
     "Gram",
     "Interval",

@@ -2,8 +2,10 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+from dask.graph_manipulation import bind
 
 from .._backends import Library, library_of
 from .._backends.grid import Grid
@@ -14,8 +16,10 @@ from .._inputs import containers
 from .._inputs.gathering import gather, move_to
 from . import factor
 from .factor import Factor
-from .ols import as_tables, by_whole_rows, factor_of
+from .ols import factor_of
+from .operands import by_whole_rows
 from .predict import MODEL, predict
+from .rows import Pass, as_tables
 from .solve import Model, solve
 
 FactorOf = Callable[[Library, Arrays], Factor]
@@ -55,6 +59,45 @@ def _merge(parts: list[Factor]) -> Factor:
 
 def _solve(model: Model, found: Factor) -> Arrays:
     return library_of(found.rows).run(solve, found, model=model)
+
+
+def pass_over_chunks(sums: Pass, samples: Arrays, fit: Arrays) -> Arrays:
+    """What `sums` closes with, lazily."""
+    shapes = {name: shape_of(x) for name, x in samples.items()}
+    task = functools.partial(_sums_of_chunk, sums, shapes)
+    grid = Grid.map(task, _read_again(list(samples.values()), fit), (0,), list(fit.values()))
+    grid = grid.merged(functools.partial(_on_parts, sums.join), (0,))
+    close = functools.partial(_on_total, sums.close)
+    empty = [np.zeros((0, *x.shape[1:]), x.dtype) for x in samples.values()]
+    like = close(task(*empty, *[np.zeros(x.shape) for x in fit.values()]))
+    found: Arrays = grid.then(close).as_arrays(like)
+    return found
+
+
+def _read_again(arrays: list[Array], fit: Arrays) -> list[Array]:
+    """Copies of their graphs that wait for the fit, or Dask would hold every chunk until then.
+
+    `bind` cannot copy some steps, such as slices, and refers to the originals. So it takes only
+    arrays that are in the fit's own graph, and none under query planning, which has no layers.
+    """
+    layers = getattr(getattr(fit.get("count"), "dask", None), "layers", ())
+    lazy = {k: x for k, x in enumerate(arrays) if getattr(x, "name", None) in layers}
+    again = bind(lazy, fit) if lazy else {}
+    return [again.get(k, x) for k, x in enumerate(arrays)]
+
+
+def _sums_of_chunk(sums: Pass, shapes: dict[str, Shape], *chunks: Array) -> Any:
+    library, samples = read_chunks(dict(zip(shapes, chunks, strict=False)), shapes)
+    fit = dict(zip(sums.needs, chunks[len(shapes) :], strict=True))
+    return library.run(sums.of_operands, move_to(library, by_whole_rows(samples) | fit))
+
+
+def _on_parts(function: Callable[..., Any], parts: list[Any]) -> Any:
+    return library_of(parts[0][0]).run(function, parts)
+
+
+def _on_total(function: Callable[..., Any], total: Any) -> Any:
+    return library_of(total[0]).run(function, total)
 
 
 def predict_chunks(arrays: Arrays, is_single: bool, predict: Predict = predict) -> Array:
