@@ -11,7 +11,7 @@ from .._base.types import Array, Arrays, Shape
 from .._engines.dask import read_chunks
 from .._inputs import containers
 from .._inputs.gathering import gather, move_to
-from .._linear.ols import by_whole_rows
+from .._linear.operands import by_whole_rows
 from . import passes, products
 from .arguments import Plan, as_rows
 from .predict import MODEL, predict

@@ -9,7 +9,7 @@ from .._backends import NUMPY, Library
 from .._base.samples import is_weighting
 from .._base.types import Array, Arrays
 from .._dispatch import routes
-from .._linear.ols import by_whole_rows
+from .._linear.operands import by_whole_rows
 from .._stats.statistic import Sample, weight_error
 from . import products
 from .arguments import Plan, as_rows
