@@ -33,7 +33,7 @@ class Llvm(Compiled):
 
     undivided: ClassVar[int] = 2**15
 
-    task: int = 2**18  # elements; waking a thread takes as long as a task does
+    task: int  # elements; waking a thread takes as long as a task does
 
     def reads(self, x: Array) -> bool:
         return super().reads(x) and (self.memory.dtype(x) != "float16" or jit.has_float16())
@@ -48,7 +48,7 @@ class Llvm(Compiled):
             min(256, samples * outputs // self.task) if samples * outputs >= 4 * self.task else 1
         )
         for_threads = min(tasks // -(-outputs // TILE), _MOST_SUMMARIES // outputs, samples // 256)
-        return max(-(-samples // longest), for_threads)
+        return max(-(-samples // longest), 2 ** for_threads.bit_length() // 2)  # to split evenly
 
     def compile(self, kernel: Kernel) -> Launch:
         function, pack = jit.compile_function(Loops(kernel).text()), kernel.packer()

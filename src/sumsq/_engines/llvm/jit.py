@@ -62,8 +62,10 @@ def is_loaded() -> bool:
 
 
 @functools.cache
+def has_feature(name: str) -> bool:
+    return bool(uninterrupted(lambda: _machine()[0].get_host_cpu_features().get(name)))
+
+
 def has_float16() -> bool:
     """Without the instruction, LLVM calls a function that may not be there."""
-    if platform.machine().lower() in ("arm64", "aarch64"):
-        return True
-    return bool(uninterrupted(lambda: _machine()[0].get_host_cpu_features().get("f16c")))
+    return has_feature("f16c") or platform.machine().lower() in ("arm64", "aarch64")

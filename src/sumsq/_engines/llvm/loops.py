@@ -13,6 +13,7 @@ from typing import Any
 from ..._base.types import Axes
 from ..expression import Expression
 from ..kernel import A_FEW, ALL, ITEMSIZES, LAST_ROUND, ONE_SAMPLE, Kernel, Place
+from . import jit
 from .builder import Function, Int
 from .vectors import ZEROS, Vectors
 
@@ -147,7 +148,8 @@ class Loops(Addresses):
             self.block = f.int(_BLOCK // max([x.step(self.down) or 1 for x in self.read] or [1]))
         else:  # few rows at a time are kinder to the prefetcher
             self.block = f.int(_BLOCK // 2) // self.columns
-            self.block = f.int(8).where(self.block < 8, self.block)
+            fewest = 8 if len(self.formulas.terms) <= 4 else 16  # more spare stores of the sums
+            self.block = f.int(fewest).where(self.block < fewest, self.block)
         places = self.read + [place for place, _ in kernel.maps]
         corners = {x: self.moved(x, self.origin(x), self.corner) for x in places}
         self.strides = {x: (self.stride(x, self.down), self.stride(x, self.across)) for x in places}
@@ -163,7 +165,8 @@ class Loops(Addresses):
     def _widest(self, run: Axes) -> int:
         """With few sums, twice as many lanes hide the latency of an addition."""
         is_dense = all(x.step(run) in (0, 1) for x in self.read)
-        return 16 if is_dense and len(self.formulas.terms) <= 4 else 8
+        most = 10 if run == self.across and jit.has_feature("avx512f") else 4  # by the registers
+        return 16 if is_dense and len(self.formulas.terms) <= most else 8
 
     def _strips_down(self, rows: Int) -> None:
         """The lanes are samples."""
