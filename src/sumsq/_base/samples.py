@@ -31,7 +31,8 @@ class Samples(NamedTuple):
     @property
     def shape(self) -> Shape:
         # JAX sorts the keys of a dict that it is handed.
-        return shape_of(self.arrays.get("y_true", next(iter(self.arrays.values()))))
+        arrays = self.arrays
+        return shape_of(arrays["y_true"] if "y_true" in arrays else next(iter(arrays.values())))
 
     @property
     def outputs(self) -> Shape:

@@ -81,7 +81,7 @@ class Loops(Addresses):
         tile = width.parts_of(tiles).parts_of(16) * 16
         tasks = self.length(*kernel.outputs[:-1]) * tiles * shares
         size = self.length(*kernel.samples, *kernel.outputs)
-        self.is_large = f.int(0).where(size < _CACHED, 1)
+        self.is_large = f.int(_CACHED) < size
         self.is_invalid = f.variable("i64", 0)
         with f.range(tasks * job // jobs, tasks * (job + 1) // jobs) as task:
             row, self.share = task // tiles // shares, task // tiles % shares
@@ -146,9 +146,10 @@ class Loops(Addresses):
 
         if kernel.along_samples:  # interleaved outputs each pass over the whole block
             self.block = f.int(_BLOCK // max([x.step(self.down) or 1 for x in self.read] or [1]))
-        else:  # few rows at a time are kinder to the prefetcher
+        else:  # few rows at a time are kinder to the prefetcher; more spare stores of the sums
             self.block = f.int(_BLOCK // 2) // self.columns
-            fewest = 8 if len(self.formulas.terms) <= 4 else 16  # more spare stores of the sums
+            is_double = any(x.dtype == "float64" for x in self.read)
+            fewest = 16 if len(self.formulas.terms) > 4 else 4 if is_double else 8
             self.block = f.int(fewest).where(self.block < fewest, self.block)
         places = self.read + [place for place, _ in kernel.maps]
         corners = {x: self.moved(x, self.origin(x), self.corner) for x in places}
@@ -186,6 +187,8 @@ class Loops(Addresses):
         for vectors, column in Vectors(f, self._widest(self.across)).over(self.columns, True):
             known = self._invariants(vectors, column)
             totals = [f.variable(vectors.doubles, ZEROS) for _ in names]
+            done = column * rows
+            self.upcoming = (rows + done // self.columns, done % self.columns)
             with f.range(0, rows) as row:
                 self._per_sample(vectors, row, column, known, totals)
             for name, total in zip(names, totals, strict=True):
@@ -208,12 +211,14 @@ class Loops(Addresses):
         def load(x: Expression) -> str:
             address, step, stride = locate(x.source)
             if step and vectors.count is None and not x.source.field:
-                ahead = (
-                    self.function.int(_AHEAD * step)
-                    if along
-                    else self.block * self.strides[x.source][0]
-                )
-                vectors.prefetch(address + ahead * self.is_large, 2)
+                size = ITEMSIZES[x.source.dtype]
+                ahead = address + _AHEAD * step
+                if not along:  # the next block, in the order of its memory
+                    later_row, later_column = self.upcoming
+                    ahead = self.block_at[x.source] + later_row * self.strides[x.source][0]
+                    ahead += (later_column + row * vectors.lanes) * stride
+                for line in range(0, vectors.lanes * size, 64):
+                    vectors.prefetch(ahead.where(self.is_large, address) + line, 2 if along else 3)
             return vectors.load(x.source, address, step, stride)
 
         values = iter(vectors.evaluate(self.kernel.per_sample(), known, load))
