@@ -47,6 +47,7 @@ FEATURES = {  # a use, and its answer
     "Moments": (lambda xp: xp.moments(Y, PRED).merge(xp.moments(Y, PRED)).decompose().tss, 28),
     "Groups": (lambda xp: xp.call(sumsq.fvu, Y, PRED, groups=LABELS, num_groups=2), [2, 2 / 9]),
     "Least squares": (lambda xp: xp.call(sumsq.ols, PRED, Y).anova.r2, EXACT["r2_corr"]),
+    "Ridge": (lambda xp: xp.call(sumsq.ridge, PRED[:, None], Y, [1.0], folds=2).coef, [1.0]),
     "ANOVA": (lambda xp: xp.call(sumsq.anova, Y, LABELS, num_groups=2).f, 9 / (5 / 2)),
     "Intervals": (lambda xp: xp.call(sumsq.interval, Y, PRED).estimate, EXACT["fvu"]),
     "Plots": (plotted, Y),

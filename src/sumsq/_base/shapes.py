@@ -22,8 +22,3 @@ def collapsed(shape: Shape, axes: Axes) -> Shape:
 
 def size_along(shape: Shape, axes: Axes) -> int:
     return math.prod([shape[axis] for axis in axes])
-
-
-def even_parts(whole: slice, count: int) -> list[slice]:
-    borders = [whole.start + (whole.stop - whole.start) * k // count for k in range(count + 1)]
-    return list(map(slice, borders, borders[1:]))
