@@ -81,6 +81,8 @@ def test_an_old_library_says_which_version_is_needed(name, version, array):
 
 @pytest.mark.parametrize("call", [sumsq.fvu, sumsq.ols, sumsq.anova])
 def test_docstring_examples(call):
+    if call is sumsq.anova:
+        pytest.importorskip("pandas")  # for to_frame
     outcome = doctest.testmod(sys.modules[call.__module__])
     assert outcome.attempted > 0
     assert outcome.failed == 0

@@ -4,6 +4,7 @@ import math
 
 import exact
 import numpy as np
+import pytest
 
 import sumsq
 
@@ -71,7 +72,7 @@ def forecasts(size, trials, steps=12, seed=0):
 
 def jackknife(y, models, weights, clusters, level, lags=0, **options):
     """An `Interval`'s arrays by definition: the exact score without each cluster in turn."""
-    from scipy import stats
+    stats = pytest.importorskip("scipy.stats")
 
     def score(weights):
         fvu = [exact.decompose(y, x, weights=weights[:, None], **options)["fvu"] for x in models]

@@ -95,7 +95,8 @@ class Torch(Library):
 
     def from_host(self, x: Array) -> Array:
         if self is _CPU:
-            return torch.from_numpy(np.asarray(x))
+            x = np.asarray(x)
+            return torch.from_numpy(x if x.flags.writeable else x.copy())
         if self.device.type == "cuda" and x.ndim:  # any other copy waits for the stream
             return torch.from_numpy(x).pin_memory().to(self.device, non_blocking=True)
         return super().from_host(x)
