@@ -72,6 +72,7 @@ def on_two_ranks(folder, body):
             y, pred = torch.from_numpy(y), torch.from_numpy(pred).requires_grad_()
             shard = slice(5, None) if rank else slice(5)
             exec({textwrap.dedent(body)!r})
+            __import__("time").sleep(0.5)  # old gloo deadlocks if it is still freeing tensors
             torch.distributed.destroy_process_group()
         """
         return run_python(script, GLOO_SOCKET_IFNAME=loopback)

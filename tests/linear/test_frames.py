@@ -152,3 +152,28 @@ def test_few_rows_of_many_columns_need_no_qr():
     with mock.patch.object(factor, "by_blocks", side_effect=AssertionError):
         fit = sumsq.ols(x, y, weights=weights)
     assert_close(fit.t, sm.WLS(y, sm.add_constant(x), weights).fit().tvalues[1:], 1e-9)
+
+
+def test_without_an_intercept_a_factor_keeps_its_first_level():
+    x = pd.DataFrame({"s": list("ppqqrr")})
+    fit = sumsq.ols(x, [10, 11, 20, 21, 30, 31], intercept=False)
+    assert_close(fit.predict(x), np.repeat([10.5, 20.5, 30.5], 2), 1e-12)
+
+
+def test_a_flag_whose_other_level_is_blank_does_not_vanish():
+    x = pd.DataFrame({"a": np.arange(6.0), "flag": ["y", None] * 3})
+    with pytest.raises(ValueError, match="flag"):
+        sumsq.ols(x, [11, 2, 13, 4, 15, 6.5])
+
+
+def test_an_integer_column_leaves_float32_columns_their_rounding():
+    u, v, y = np.random.default_rng(0).normal(size=(3, 200)).astype(np.float32)
+    x = pd.DataFrame({"u": u, "v": v, "both": u + v, "step": np.arange(200)})
+    assert sumsq.ols(x, y).rank == 4
+
+
+@pytest.mark.parametrize("columns", ["a", {"a"}, [0, 1]])
+def test_a_term_takes_every_column_of_its_name(columns):
+    *x, y = np.random.default_rng(0).normal(size=(4, 30))
+    frame = pd.DataFrame(np.column_stack(x), columns=list("aab"))
+    assert sumsq.ols(frame, y, terms={"t": columns}).by_term().df_model.tolist() == [2, 1]

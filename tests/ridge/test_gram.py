@@ -132,6 +132,7 @@ def test_two_pytorch_processes(tmp_path):
             x, y, folds = (torch.tensor(a)[cut] for a in {[X.tolist(), Y.tolist(), FOLDS.tolist()]})
             state = sumsq.torch.all_reduce(sumsq.gram(x, y, groups=folds, num_groups=3))
             print(state.ridge({ALPHAS}).held_out().r2.tolist())
+            __import__("time").sleep(0.5)  # old gloo deadlocks if it is still freeing tensors
             torch.distributed.destroy_process_group()
         """
         return json.loads(run_python(script, GLOO_SOCKET_IFNAME=socket.if_indextoname(1)))

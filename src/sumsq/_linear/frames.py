@@ -1,7 +1,7 @@
 """A frame's columns as the columns of a regression: factors, their dummies, and terms."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -48,7 +48,9 @@ def _kind(dtype: Any) -> str:
 def coded(x: Any, names: tuple[Any, ...]) -> Coded | None:
     """None for a frame of numbers."""
     kinds = [_kind(dtype) for dtype in containers.column_dtypes(x)]
-    if not any(kind.startswith((*_FACTORS, *_DATES, "object")) for kind in kinds):
+    dtypes = {str(dtype).lower() for dtype in containers.column_dtypes(x)}
+    is_mixed = "float32" in dtypes and len(dtypes) > 1
+    if not is_mixed and not any(kind.startswith((*_FACTORS, *_DATES, "object")) for kind in kinds):
         return None
     values, levels = [], list[Any]()
     for j, (column, kind) in enumerate(zip(_columns(x), kinds, strict=True)):
@@ -68,9 +70,11 @@ def coded(x: Any, names: tuple[Any, ...]) -> Coded | None:
         values.append(np.where(codes < 0, np.nan, codes).astype(np.float32))
         levels.append(found)
     # Columns of float32 keep it, since it decides what counts as rounding.
-    is_coarse = {v.dtype for v, own in zip(values, levels, strict=True) if own is None} == {
-        np.dtype(np.float32)
-    }
+    is_coarse = {
+        v.dtype
+        for v, own in zip(values, levels, strict=True)
+        if own is None and (v.dtype.kind == "f" or (v.astype(np.float32) != v).any())
+    } == {np.dtype(np.float32)}
     return Coded(np.array(values, np.float32 if is_coarse else float).T, tuple(levels))
 
 
@@ -80,8 +84,11 @@ def levels_in_use(table: Coded, keep: Array, names: tuple[Any, ...]) -> Levels:
     for j, levels in enumerate(table.levels):
         if levels is not None:
             codes = table.values[:, j] if keep is None else table.values[keep, j]
+            has_missing = (codes != codes).any()
             codes = codes[codes == codes].astype(np.intp)
             levels = tuple([levels[k] for k in np.flatnonzero(np.bincount(codes))])
+            if has_missing and len(levels) < 2:
+                raise ValueError(f"{_name(names, j)} has one level and missing values")
             if len(levels) > max(2, _MOST_LEVELS * len(codes)):
                 raise TypeError(
                     f"x must be numbers or factors, but {_name(names, j)} has {len(levels)} levels "
@@ -165,14 +172,19 @@ def terms_of(terms: Any, names: tuple[Any, ...], levels: Levels) -> NamedTerms:
         raise TypeError(f"terms must be a dict such as {{'size': ['width', 2]}}, not {terms!r}")
     ends, names = np.cumsum([0, *_widths(levels)]).tolist(), names_or_default(names, len(levels))
     spans = [tuple(range(ends[j], ends[j + 1])) for j in range(len(levels))]
-    by_name = {name: (j,) for j, name in enumerate(dummy_names(names, levels))}
-    by_name |= dict(zip(names, spans, strict=True))
+    by_name: dict[Any, tuple[int, ...]] = {
+        name: (j,) for j, name in enumerate(dummy_names(names, levels))
+    }
+    by_name |= dict.fromkeys(names, ())
+    for name, span in zip(names, spans, strict=True):
+        by_name[name] += span  # a name may stand for several columns
     found, taken = [], set[int]()
     for term, columns in (terms or {}).items():
         if isinstance(columns, slice):
             columns = range(len(spans))[columns]
         own: list[int] = []
-        for column in [columns] if isinstance(columns, str) or np.ndim(columns) == 0 else columns:
+        is_one = not isinstance(columns, Set) and np.ndim(columns) == 0
+        for column in [columns] if is_one else columns:
             is_flag = isinstance(column, (bool, np.bool_))
             is_place = isinstance(column, (int, np.integer)) and -len(spans) <= column < len(spans)
             if is_flag or not (is_place or (column.__hash__ and column in by_name)):

@@ -74,7 +74,9 @@ def ols(
     """
     _check_options(intercept, nan_policy, cov, lags, clusters)
     given = {"x": x, "y": y, "weights": weights, "where": where, "clusters": clusters}
-    library, samples, names, levels, known_clusters = operands.read(given, nan_policy == "omit")
+    library, samples, names, levels, known_clusters = operands.read(
+        given, nan_policy == "omit", None, intercept
+    )
     labels, size = samples.pop("clusters", None), shape_of(samples["x"])[0]
     about = _labels(y, samples, names, levels, terms)
     sums: Pass | None = None

@@ -24,7 +24,9 @@ class Operands(NamedTuple):
     known_clusters: int | None = None  # how many, if their labels were numbered here
 
 
-def read(given: Arrays, omit: bool, fitted: frames.Levels | None = None) -> Operands:
+def read(
+    given: Arrays, omit: bool, fitted: frames.Levels | None = None, intercept: bool = True
+) -> Operands:
     """`fitted` has the levels of an earlier fit."""
     given = {name: data for name, data in given.items() if data is not None or name in "xy"}
     pairing.check_first_dims(given)
@@ -48,6 +50,9 @@ def read(given: Arrays, omit: bool, fitted: frames.Levels | None = None) -> Oper
     if table is None or not any(own is not None for own in table.levels):
         return Operands(library, samples, names, (), known)
     levels = fitted or frames.levels_in_use(table, _counted_on_host(samples), names)
+    if not (fitted or intercept):
+        j = next(j for j, own in enumerate(levels) if own is not None)
+        levels = (*levels[:j], (None, *levels[j]), *levels[j + 1 :])
     samples["x"] = frames.with_dummies(table, levels)
     return Operands(library, samples, names, levels, known)
 

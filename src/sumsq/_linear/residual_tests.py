@@ -112,7 +112,7 @@ def tests_of(library: Library, found: Arrays, fit: Arrays, *, is_float32: bool) 
     if library.values_are_concrete and xp.any(differs):
         raise ValueError(
             "these are not the samples of the fit: pass diagnose the x, y, weights and where that "
-            "ols was given"
+            "ols was given, and leave out by where= any rows that it omitted for a missing cluster"
         )
 
     ends = sums.head[0, -targets:] ** 2 + sums.tail[-1, :] ** 2
