@@ -21,7 +21,7 @@ class NumPy(Library):
 
     @property
     def chunk(self) -> float:
-        return 2**14
+        return 2**15
 
     @property
     def memory(self) -> Memory:

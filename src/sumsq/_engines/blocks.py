@@ -22,7 +22,7 @@ from .array_api import ArrayApi
 from .expression import SYMBOLIC, Expression, as_expression, in_order
 from .tiles import Box, boxes, tile_shape, within
 
-_MAX_THREADS = 2  # each holds up to 20 MB, and they queue for the interpreter
+_MAX_THREADS = 2  # they queue for the interpreter
 _WAITING = 32  # blocks whose sums are in memory, to be added in order
 _SHORT = 64  # an inner loop of NumPy over fewer elements is mostly overhead
 _DOT = 256  # short enough that BLAS uses no threads, and a block has the many that free the GIL
@@ -47,7 +47,7 @@ _OPERATIONS: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class Blocks(ArrayApi):
-    block: int = 2**17  # elements
+    block: int  # elements
 
     @np.errstate()  # restores the buffer size
     def add_terms(self, statistic: Statistic, samples: Samples) -> Arrays:

@@ -51,8 +51,9 @@ def read(
         return Operands(library, samples, names, (), known)
     levels = fitted or frames.levels_in_use(table, _counted_on_host(samples), names)
     if not (fitted or intercept):
+        # No constant stands for the first level, so the first factor keeps it.
         j = next(j for j, own in enumerate(levels) if own is not None)
-        levels = (*levels[:j], (None, *levels[j]), *levels[j + 1 :])
+        levels = (*levels[:j], (None, *(levels[j] or ())), *levels[j + 1 :])
     samples["x"] = frames.with_dummies(table, levels)
     return Operands(library, samples, names, levels, known)
 
