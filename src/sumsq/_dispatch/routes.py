@@ -35,7 +35,7 @@ class Settings:
     engine: str | Compiled | None = None
     small: int = 4096  # up to which NumPy arrays are not worth a compiler, or blocks
     tile: int = 2**16  # outputs whose summaries are in memory at a time
-    block: int = 2**16  # for NumPy alone
+    block: int = 125_000  # for NumPy alone: buffers of 1 MB
     task: int = 2**17  # for a thread of a kernel
     worth_a_guess: int = 2**15  # in XLA, where it takes a branch
     tiny: int = 1024  # in XLA, where each operation then takes longer to start than to run

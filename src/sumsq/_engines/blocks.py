@@ -138,7 +138,10 @@ def _evaluate(
             add = _sum_first_axes if samples_first else _sum_last_axes
             sums[x.source] = add(factors, without(full, axes)).reshape(collapsed(full, axes))
         else:
-            out = take(x, np.broadcast(*operands).shape)
+            own = np.broadcast(*operands).shape
+            if x.operation in "+-*/":  # in place, over an operand that is of no further use
+                free += [buffers.pop(k) for k in dead if k in buffers and values[k].shape == own]
+            out = take(x, own)
             values[id(x)] = _OPERATIONS[x.operation](*operands, out)
         free += [buffers.pop(key) for key in dead if key in buffers]
     return sums
