@@ -25,7 +25,7 @@ from .tiles import Box, boxes, tile_shape, within
 _MAX_THREADS = 2  # they queue for the interpreter
 _WAITING = 32  # blocks whose sums are in memory, to be added in order
 _SHORT = 64  # an inner loop of NumPy over fewer elements is mostly overhead
-_DOT = 256  # short enough that BLAS uses no threads, and a block has the many that free the GIL
+_DOT = 128  # short enough that BLAS uses no threads, and a block has the many that free the GIL
 _ONES = np.ones(_DOT)
 
 
