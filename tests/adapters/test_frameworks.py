@@ -93,7 +93,7 @@ def test_lightning_logs_saves_and_resumes(tmp_path):
 def test_lightning_on_two_processes(tmp_path):
     """Lightning saves rank 0's `state_dict`, so the manual's hooks save the state of both."""
     script = f"""
-        import datetime, os, sumsq
+        import datetime, os, sys, time, sumsq
 
         def save(self, checkpoint):
             checkpoint["seen"] = self.seen.state().to_dict()
@@ -108,6 +108,9 @@ def test_lightning_on_two_processes(tmp_path):
         torch.distributed.init_process_group("gloo", store, timeout, 2, rank)
         fit(1, devices=2, strategy="ddp").save_checkpoint(file)
         fit(2, file, devices=2, strategy="ddp")
+        sys.stdout.flush()
+        time.sleep(1)  # for the other rank to finish
+        os._exit(0)  # gloo's threads can abort an interpreter that is shutting down
     """
 
     def run(rank):
