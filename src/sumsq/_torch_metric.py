@@ -146,13 +146,13 @@ class MomentsMetric(torchmetrics.Metric):  # type: ignore[misc]
         """
         before = dict(self.__dict__)
         try:
-            if (score := self._score_alone(*args, **kwargs)) is not None:
-                self.update(*args, **kwargs)
-                self._forward_cache = score = (
-                    score.squeeze() if score.shape.numel() == 1 and score.ndim else score
-                )
-                return score
-            return super().forward(*args, **kwargs)
+            if (found := self._in_one_pass(*args, **kwargs)) is None:
+                return super().forward(*args, **kwargs)
+            score, self.moments = found
+            score = score.squeeze() if score.ndim and score.numel() == 1 else score
+            self._forward_cache, self._computed = score, None
+            self._update_count += 1
+            return score
         except BaseException:  # the base class has reset the state to score the batch
             self.__dict__.clear()
             self.__dict__.update(before)
@@ -236,8 +236,27 @@ class MomentsMetric(torchmetrics.Metric):  # type: ignore[misc]
         super().__setstate__(state)
         self.moments = _upgraded(self.moments)
 
-    def _score_alone(self, *args: Any, **kwargs: Any) -> Array:
-        """A batch's score, or None to have the base class reset, update and compute."""
+    def _in_one_pass(
+        self,
+        preds: Array = None,
+        target: Array = None,
+        mask: Any = None,
+        weights: Any = None,
+        groups: Any = None,
+        where: Any = None,
+        *others: Any,
+        **named: Any,
+    ) -> tuple[Array, Array] | None:
+        """A batch's score and the new state, or None to have the base class find them."""
+        if self.dist_sync_on_step or self._is_synced or others or named or not self._may_plan:
+            return None
+        if type(self).update is not MomentsMetric.update:
+            return None
+        return self._score_and_state(preds, target, _metrics.one_mask(mask, where), weights, groups)
+
+    def _score_and_state(
+        self, preds: Array, target: Array, mask: Any, weights: Any, groups: Any
+    ) -> tuple[Array, Array] | None:
         raise NotImplementedError
 
     def _call_of(self, series: Arrays, mask: Any, weights: Any, groups: Any) -> Call:

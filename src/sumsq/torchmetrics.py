@@ -119,25 +119,15 @@ class FVU(MomentsMetric):
         if "omits_nan" in self._persistent:
             self._persistent["omits_nan"] = False
 
-    def _score_alone(
-        self,
-        preds: Array = None,
-        target: Array = None,
-        mask: Any = None,
-        weights: Any = None,
-        groups: Any = None,
-        where: Any = None,
-        *others: Any,
-        **named: Any,
-    ) -> Array:
-        score = _SCORES.get((type(self).update, type(self).compute))
-        is_local = not (self.dist_sync_on_step or self._is_synced or others or named)
-        if not (score and is_local and isinstance(self.baseline, (int, float, type(None)))):
+    def _score_and_state(
+        self, preds: Array, target: Array, mask: Any, weights: Any, groups: Any
+    ) -> tuple[Array, Array] | None:
+        name, report = _SCORES.get(type(self).compute, ("", None))
+        if report is None or not isinstance(self.baseline, (int, float, type(None))):
             return None
-        mask = _metrics.one_mask(mask, where)
         options = (self.axis, weights, mask, self.nan_policy, groups, self.num_groups)
-        found = planned(score, target, preds, *options, self.baseline, self.pooled)
-        return found and found.popitem()[1]
+        found = planned(report, target, preds, *options, self.baseline, self.pooled, self.moments)
+        return None if found is None else (found[name], found["packed"])
 
 
 class R2(FVU):
@@ -238,44 +228,28 @@ class _DropIn(MomentsMetric):
             dtype = torch.promote_types(dtype, self.dtype)
         return (score.squeeze() if score.ndim and score.numel() == 1 else score).to(dtype)
 
-    def _score_alone(
-        self,
-        preds: Array = None,
-        target: Array = None,
-        mask: Any = None,
-        weights: Any = None,
-        groups: Any = None,
-        where: Any = None,
-        *others: Any,
-        **named: Any,
-    ) -> Array:
-        is_own = (type(self).update, type(self).compute) == (_DropIn.update, _DropIn.compute)
-        is_local = not (self.dist_sync_on_step or self._is_synced or others or named)
-        is_plain = type(preds) is type(target) is torch.Tensor and target.ndim
-        if not (is_own and is_local and is_plain and groups is None):
+    def _score_and_state(
+        self, preds: Array, target: Array, mask: Any, weights: Any, groups: Any
+    ) -> tuple[Array, Array] | None:
+        is_plain = type(preds) is type(target) is torch.Tensor and target.ndim and groups is None
+        if not is_plain or type(self).compute is not _DropIn.compute:
             return None
         if torch.compiler.is_compiling() or getattr(weights, "requires_grad", False):
             return None
-        self._check_count(target.shape[0])
-        mask = _metrics.one_mask(mask, where)
         report = conventions.report(self._error, self.multioutput, self.adjusted)
-        options = (
-            0,
-            weights,
-            mask,
-            "propagate",
-            None,
-            None,
-            None,
-            self.multioutput != "raw_values",
-        )
-        if (preds.requires_grad or target.requires_grad) and torch.is_grad_enabled():
-            score = _Deferred.apply(functools.partial(_score, report, options), preds, target)
-        else:
-            score = _score(report, options, preds, target)
-        return self._as_theirs(
-            score, torch.promote_types(preds.dtype, target.dtype), target.ndim > 1
-        )
+        is_pooled = self.multioutput != "raw_values"
+        options = (0, weights, mask, "propagate", None, None, None, is_pooled)
+        is_traced = (preds.requires_grad or target.requires_grad) and torch.is_grad_enabled()
+        series = (target.detach(), preds.detach()) if is_traced else (target, preds)
+        if (found := planned(report, *series, *options, self.moments)) is None:
+            return None
+        self._check_count(target.shape[0])
+        score, dtype = found["score"], torch.promote_types(preds.dtype, target.dtype)
+        if is_traced:
+            score = _Deferred.apply(
+                found, functools.partial(_score, report, options), preds, target
+            )
+        return self._as_theirs(score, dtype, target.ndim > 1), found["packed"]
 
 
 class R2Score(_DropIn):
@@ -347,25 +321,22 @@ class ExplainedVariance(_DropIn):
     _error = "ee"
 
 
-# A subclass that changes either method is not among these.
-_SCORES = {(FVU.update, FVU.compute): reports.FVU, (FVU.update, R2.compute): reports.R2}
+# A subclass that changes `compute` is not among these.
+_SCORES = {FVU.compute: ("fvu", reports.FVU), R2.compute: ("r2", reports.R2)}
 
 
 def _score(report: reports.Report, options: tuple[Any, ...], preds: Array, target: Array) -> Array:
-    found = planned(report, target, preds, *options)
-    return (found or summarize(prepare({"target": target, "preds": preds}, *options), report))[
-        "score"
-    ]
+    return summarize(prepare({"target": target, "preds": preds}, *options), report)["score"]
 
 
 class _Deferred(torch.autograd.Function):  # type: ignore[misc]
     """A score that is traced only if its gradient is asked for, which that of a log seldom is."""
 
     @staticmethod
-    def forward(context: Any, score: Callable[..., Array], *series: Array) -> Array:
+    def forward(context: Any, known: Arrays, score: Callable[..., Array], *series: Array) -> Array:
         context.score = score
         context.save_for_backward(*[x.clone() if x.is_inference() else x for x in series])
-        return score(*series)
+        return known["score"]
 
     @staticmethod
     def backward(context: Any, slope: Array) -> tuple[Array, ...]:
@@ -375,4 +346,4 @@ class _Deferred(torch.autograd.Function):  # type: ignore[misc]
             needing = [x for x in series if x.requires_grad]
             score = context.score(*series)
         slopes = iter(torch.autograd.grad(score, needing, slope, create_graph=is_nested))
-        return None, *[next(slopes) if x.requires_grad else None for x in series]
+        return None, None, *[next(slopes) if x.requires_grad else None for x in series]

@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from sumsq._backends import NUMPY
-from sumsq._backends.numpy import NumPy, NumPyMemory
+from sumsq._backends.memory import Memory
+from sumsq._backends.numpy import NumPy
 from sumsq._engines.array_api import ArrayApi
 from sumsq._engines.cuda import Cuda
 
@@ -60,7 +61,7 @@ def host_kernel(source, name, options):
     return call
 
 
-class HostGpu(NumPyMemory):
+class HostGpu(Memory):
     """NumPy arrays in place of a GPU's. New memory is spoiled, so that a stray read shows."""
 
     kernel = staticmethod(host_kernel)

@@ -11,7 +11,6 @@ import cupy
 from .._base.types import Array
 from .base import Library, Result
 from .memory import Memory
-from .numpy import NumPyMemory
 
 raw_kernel = functools.cache(cupy.RawKernel)
 
@@ -59,7 +58,7 @@ _NAMESPACE = types.ModuleType("cupy")
 vars(_NAMESPACE).update(vars(array_api_compat.cupy), full_like=_full_like)
 
 
-class _CuPyMemory(NumPyMemory):
+class _CuPyMemory(Memory):
     """Inside `CuPy.run`, the caller's device and stream are the current ones."""
 
     xp = cupy

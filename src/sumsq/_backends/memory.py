@@ -2,49 +2,73 @@
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Protocol
+from typing import Any
+
+import numpy as np
 
 from .._base.types import Array, Shape
 
 SHORT = 8  # a kernel may be compiled for lengths and steps below this, and for no others
+# NumPy has no bfloat16: tensors of it are viewed as their bits under this dtype.
+BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
 
 
-class Memory(Protocol):
-    """Arrays as addresses and strides."""
+class Memory:
+    """Arrays as addresses and strides. This one has NumPy's."""
+
+    xp: Any = np
+    # On a GPU: `cupy.RawKernel(source, name, options)(*arguments)`, on the caller's stream.
+    launch: Any = None
 
     def kind_of(self, arrays: Sequence[Any]) -> Hashable | None:
         """All that a plan depends on: dtypes, `pattern_of` the lengths, and each `layout_of`.
 
         None unless all are plain arrays of this library, which can be read in place.
         """
+        kinds: list[Any] = []
+        lengths: Shape = ()
+        for x in arrays:
+            if not isinstance(x, self.xp.ndarray):
+                return None
+            layout = x.flags.c_contiguous or layout_of(x.shape, x.strides, x.itemsize)
+            kinds.append((type(x), x.dtype, x.ndim, layout))
+            lengths += x.shape
+        return tuple(kinds), pattern_of(lengths)
 
     def dtype(self, x: Array) -> str:
-        """The name of its dtype, such as "bfloat16"."""
+        return _name_of(x.dtype)
 
     def address(self, x: Array) -> int:
-        """Of its first element."""
+        return int(x.ctypes.data)
 
     def words(self, arrays: Sequence[Array]) -> list[int]:
         """The address of each array, followed by its strides."""
+        return [word for x in arrays for word in (self.address(x), *x.strides)]
 
     def unit(self, itemsize: int) -> int:
         """The bytes in which strides are counted."""
+        return 1
 
     def empty(self, shape: Sequence[int]) -> Array:
-        """A C-ordered float64 array."""
+        """In float64 and C order."""
+        return self.xp.empty(shape)
 
     def empty_like(self, x: Array) -> Array:
-        """An array with the shape, dtype and order of axes of `x`."""
+        """With the order of axes of `x`, too."""
+        return self.xp.empty_like(x)
 
-    def maker(self, shape: Shape, moved: int) -> Callable[[], Array]:
-        """A quick way to `empty(shape)`, with so many of its first axes moved to the end."""
+    def maker(self, shape: Shape, order: Shape) -> Callable[[], Array]:
+        """A quick way to `empty(shape).transpose(order)`."""
+        return lambda: self.empty(shape).transpose(order)
+
+    def openmp(self) -> tuple[str, int] | None:
+        """If the library keeps a team of OpenMP threads: a file that links to it, and its size."""
+        return None
 
 
-class GpuMemory(Memory, Protocol):
-    """It allocates, and launches, on the caller's stream."""
-
-    def launch(self, source: str, name: str, options: tuple[str, ...], *arguments: Any) -> None:
-        """`cupy.RawKernel(source, name, options)(*arguments)`."""
+@functools.cache
+def _name_of(dtype: Any) -> str:
+    return "bfloat16" if dtype == BFLOAT16 else dtype.name if dtype.isnative else "swapped"
 
 
 def pattern_of(lengths: Sequence[int]) -> Shape:

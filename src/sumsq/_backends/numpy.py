@@ -1,23 +1,22 @@
 """NumPy, the one library whose values can be looked at for free."""
 
-import functools
 import math
 import types
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import numpy as np
 
 from .._base.types import Array, Arrays, Axes, Shape
 from .base import Library
-from .memory import Memory, layout_of, pattern_of
+from .memory import BFLOAT16, Memory
 
-# NumPy has no bfloat16: tensors of it are viewed as their bits under this dtype.
-BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
+_MEMORY = Memory()
 
 
 class NumPy(Library):
     values_are_concrete: ClassVar[bool] = True
+    has_kernels: ClassVar[bool] = True
 
     @property
     def chunk(self) -> float:
@@ -25,7 +24,7 @@ class NumPy(Library):
 
     @property
     def memory(self) -> Memory:
-        return NUMPY_MEMORY
+        return _MEMORY
 
     def host_views(self, arrays: Arrays) -> Arrays:
         return arrays
@@ -90,50 +89,6 @@ class NumPy(Library):
         return sums.reshape(size, *x.shape[1:])
 
 
-class NumPyMemory:
-    """It serves CuPy too, whose arrays differ in their addresses."""
-
-    xp: Any = np
-
-    def kind_of(self, arrays: Sequence[Any]) -> Hashable | None:
-        kinds: list[Any] = []
-        lengths: Shape = ()
-        for x in arrays:
-            if not isinstance(x, self.xp.ndarray):
-                return None
-            layout = x.flags.c_contiguous or layout_of(x.shape, x.strides, x.itemsize)
-            kinds.append((type(x), x.dtype, x.ndim, layout))
-            lengths += x.shape
-        return tuple(kinds), pattern_of(lengths)
-
-    def dtype(self, x: Array) -> str:
-        return _name_of(x.dtype)
-
-    def address(self, x: Array) -> int:
-        return int(x.ctypes.data)
-
-    def words(self, arrays: Sequence[Array]) -> list[int]:
-        return [word for x in arrays for word in (self.address(x), *x.strides)]
-
-    def unit(self, itemsize: int) -> int:
-        return 1
-
-    def empty(self, shape: Sequence[int]) -> Array:
-        return self.xp.empty(shape)
-
-    def empty_like(self, x: Array) -> Array:
-        return self.xp.empty_like(x)
-
-    def maker(self, shape: Shape, moved: int) -> Callable[[], Array]:
-        order = (*range(moved, len(shape)), *range(moved))
-        return lambda: self.empty(shape).transpose(order) if moved else self.empty(shape)
-
-
-@functools.cache
-def _name_of(dtype: Any) -> str:
-    return "bfloat16" if dtype == BFLOAT16 else dtype.name if dtype.isnative else "swapped"
-
-
 def _sum(x: Array, axis: Any = None, keepdims: Any = False) -> Array:
     return np.add.reduce(x, axis, keepdims=keepdims)
 
@@ -146,4 +101,3 @@ def _stack(arrays: list[Array], axis: int = 0) -> Array:
 _NAMESPACE = types.ModuleType("numpy")
 vars(_NAMESPACE).update(vars(np), sum=_sum, stack=_stack, cumulative_sum=np.cumsum)
 NUMPY = NumPy(_NAMESPACE, None, np.float64)
-NUMPY_MEMORY = NumPyMemory()

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -15,12 +16,13 @@ from .._base.interrupts import imported
 from .._base.types import Array, Arrays, Axes, Shape
 from .._base.versions import require
 from .base import Library, Result
-from .memory import Memory, layout_of, pattern_of
-from .numpy import BFLOAT16, NUMPY
+from .memory import BFLOAT16, Memory, layout_of, pattern_of
+from .numpy import NUMPY
 
 require("torch")  # here, since torch.compile would trace a call in `library_of`
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
+_PROCESS = os.getpid()
 
 
 class Torch(Library):
@@ -143,7 +145,7 @@ class _Stream:
 
 
 @dataclass(frozen=True, eq=False)
-class TorchMemory:
+class TorchMemory(Memory):
     device: Any
 
     def kind_of(self, arrays: Sequence[Any]) -> Hashable | None:
@@ -189,8 +191,7 @@ class TorchMemory:
     def empty(self, shape: Sequence[int]) -> Array:
         return torch.empty(shape, dtype=torch.float64, device=self.device)
 
-    def maker(self, shape: Shape, moved: int) -> Callable[[], Array]:
-        order = (*range(moved, len(shape)), *range(moved))
+    def maker(self, shape: Shape, order: Shape) -> Callable[[], Array]:
         if math.prod(shape) > 2**16:  # too large to keep a model of
             lengths, layout = [shape[k] for k in order], np.argsort(order).tolist()
             return lambda: torch.empty_permuted(
@@ -206,6 +207,10 @@ class TorchMemory:
         # PyTorch would break a tie between strides by their lengths, which are not in the kind.
         layout = sorted(range(x.ndim), key=lambda axis: -x.stride(axis))
         return torch.empty_permuted(x.shape, layout, dtype=x.dtype, device=x.device)
+
+    def openmp(self) -> tuple[str, int] | None:
+        is_forked = os.getpid() != _PROCESS  # and so would wait for its parent's threads
+        return None if is_forked else (torch._C.__file__, torch.get_num_threads())
 
 
 CPU_MEMORY = TorchMemory(_CPU.device)

@@ -1,6 +1,6 @@
 """The data of a call, as the engines take it."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 from .shapes import shape_of, size_along, without
@@ -37,6 +37,11 @@ class Samples(NamedTuple):
     @property
     def outputs(self) -> Shape:
         return without(self.shape, self.axes)
+
+    @property
+    def groups(self) -> Shape:
+        """The axis that results have before the outputs, if any."""
+        return () if self.num_groups is None else (self.num_groups,)
 
     @property
     def all_count_once(self) -> bool:
@@ -92,3 +97,20 @@ def is_weighting(role: str) -> bool:
 def all_count_once(roles: Iterable[str], omit_nan: bool) -> bool:
     """Whether there are neither weights nor samples to leave out."""
     return not omit_nan and not any(is_weighting(role) for role in roles)
+
+
+def weight_error(roles: Collection[str]) -> ValueError:
+    """For a total weight that is not finite, which is what a bad weight or mask gives."""
+    rules = {
+        "weights": "weights must not be negative, NaN or infinite, nor add up to infinity: "
+        "correct them, or leave those samples out with where=",
+        "numeric_where": "where must hold only 0 and 1: pass a boolean mask such as "
+        "where=mask > 0, or pass the values as weights=",
+    }
+    return ValueError("; and ".join(rule for role, rule in rules.items() if role in roles))
+
+
+def label_error(roles: Collection[str]) -> ValueError:
+    fault = "groups has a label that is missing, or outside range(num_groups)"
+    fault = "clusters has a missing label" if "clusters" in roles else fault
+    return ValueError(f"{fault}: correct it, or leave its samples out with where=")

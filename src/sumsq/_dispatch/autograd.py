@@ -137,8 +137,10 @@ class Loss:
         self.forward = plan_of(report._replace(finish=_WithScale(report.finish)))
         self.backward: dict[Any, Plan] = {}
 
-    def __call__(self, arrays: Sequence[Array]) -> Arrays:
-        return {self.name: _apply_loss(arrays[1], self, arrays)}
+    def __call__(self, arrays: list[Array]) -> Arrays:
+        results = self.forward(arrays)
+        results[self.name] = _apply_loss(arrays[1], self, arrays, results)
+        return results
 
     def gradient_of(self, arrays: Sequence[Array], slope: Array) -> Array:
         """`arrays` are the samples' own, and then the mean square and the weight."""
@@ -166,15 +168,16 @@ class Loss:
 
 class _Loss(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(context: Any, y_pred: Array, loss: Loss, arrays: Sequence[Array]) -> Array:
-        score, total, weight = loss.forward(arrays).values()
+    def forward(
+        context: Any, y_pred: Array, loss: Loss, arrays: list[Array], known: Arrays
+    ) -> Array:
         context.loss = loss
-        _save(context, [*arrays[: len(loss.long_axes)], total, weight])
-        return score
+        _save(context, [*arrays[: len(loss.long_axes)], known["total"], known["weight"]])
+        return known[loss.name]
 
     @staticmethod
-    def backward(context: Any, slope: Array) -> tuple[Array, None, None]:
-        return context.loss.gradient_of(context.saved_tensors, slope), None, None
+    def backward(context: Any, slope: Array) -> tuple[Array, None, None, None]:
+        return context.loss.gradient_of(context.saved_tensors, slope), None, None, None
 
 
 # `Function.apply` first looks for the transforms of torch.func, which a plan has ruled out.

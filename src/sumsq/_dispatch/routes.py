@@ -20,7 +20,6 @@ from .._engines.compiled import Compiled
 from .._engines.cuda import Cuda
 from .._engines.interface import Engine
 from .._engines.llvm import Llvm, jit
-from .._engines.llvm.groups import Scatter
 from .._engines.tiles import Tiled
 from .._inputs.gathering import move_to
 from .._inputs.narrowing import are_extreme
@@ -30,8 +29,8 @@ from .._inputs.narrowing import are_extreme
 class Settings:
     """Sizes are in elements."""
 
-    # None, "array_api" (a library's own operations, and its own derivatives), "xla_cpu" (likewise,
-    # in the form for one CPU), "blocks" (no compiler), or an engine for NumPy arrays.
+    # None, "array_api" (a library's own operations, and its own derivatives), "blocks" (no
+    # compiler), or an engine for NumPy arrays.
     engine: str | Compiled | None = None
     small: int = 4096  # up to which NumPy arrays are not worth a compiler, or blocks
     tile: int = 2**16  # outputs whose summaries are in memory at a time
@@ -74,7 +73,7 @@ def host_views(library: Library, arrays: Arrays) -> Arrays | None:
         return None
     if library is NUMPY:
         return arrays
-    if settings.engine in ("array_api", "xla_cpu") or (views := library.host_views(arrays)) is None:
+    if settings.engine == "array_api" or (views := library.host_views(arrays)) is None:
         return None
     if not library.is_double and are_extreme(arrays.get("weights")):
         return None  # their total may be beyond float32, which `centred` sees to
@@ -87,13 +86,21 @@ def engine_for(library: Library, samples: Samples, is_in_loop: bool = False) -> 
         engine: Engine = imported("sumsq._engines.dask").Chunks(engine_for)
         return engine
     size, arrays = math.prod(samples.shape), samples.together()
-    if library is NUMPY and not is_in_loop and size <= settings.small:
+    if is_small(library, size) and not is_in_loop:
         return ArrayApi(library)
     if size and (compiled := compiled_engine(library, arrays)):
-        return compiled
+        return compiled if serves_groups(compiled, samples) else compiled.others
     if library is NUMPY and size and settings.engine != "array_api":
         return Blocks(library, settings.block)
     return array_engine(library, size)
+
+
+def is_small(library: Library, size: int) -> bool:
+    return library is NUMPY and size <= settings.small
+
+
+def serves_groups(engine: Compiled, samples: Samples) -> bool:
+    return samples.num_groups is None or (engine.has_groups and samples.num_groups > 0)
 
 
 def in_bounded_memory(engine: Engine, samples: Samples, is_pooled: bool) -> Engine:
@@ -130,11 +137,10 @@ def compiled_engine(
     if isinstance(settings.engine, str) or (memory := library.memory) is None:
         return None
     engine = settings.engine
-    if engine is None and hasattr(memory, "launch"):
-        engine = Cuda(memory, ArrayApi(library))  # type: ignore[arg-type]
+    if engine is None and memory.launch:
+        engine = Cuda(memory, ArrayApi(library))
     elif engine is None and _has_llvm():
-        others = Scatter(library, settings.block) if library is NUMPY else ArrayApi(library)
-        engine = Llvm(memory, others, settings.task)
+        engine = Llvm(memory, ArrayApi(library), settings.task)
     if engine is None or engine.memory.kind_of(list(arrays.values())) is None:
         return None
     is_served = needs_gradient or not any(map(library.needs_gradient, arrays.values()))

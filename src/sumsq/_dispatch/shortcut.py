@@ -1,4 +1,4 @@
-"""A plan for each kind of call on plain tensors or CuPy arrays, which skips all other work.
+"""A plan for each kind of call on arrays that a kernel can read, which skips all other work.
 
 The first call of a kind is checked and traced. A later one costs a look-up and the kernel, whatever
 its sizes: the kind holds only which lengths are equal, which is all that the checks depend on.
@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import library_of
+from .._backends import NUMPY, library_of
+from .._backends.memory import pattern_of
 from .._base.interrupts import imported
 from .._base.shapes import collapsed, without
 from .._base.types import Array, Arrays
@@ -40,9 +41,10 @@ def planned(
     pooled: Any = False,
     state: Array = None,
 ) -> Arrays | None:
-    """The report's results, or None if the call must take the usual way, which has the errors."""
-    if groups is not None or num_groups is not None:
-        return None
+    """The report's results, or None if the call must take the usual way, which has the errors.
+
+    With a `state`, they include it as "packed", with the samples added.
+    """
     if (torch := sys.modules.get("torch")) and torch.compiler.is_compiling():
         return None
     if (kind_of := _kind_finders.get(type(y_true)) or _kind_finder(y_true)) is _unplanned:
@@ -50,71 +52,90 @@ def planned(
     arrays = [y_true, y_pred]
     if type(baseline) in (float, int):
         baseline = library_of(y_true).from_host(np.array(baseline, float))
-    for x in (weights, where, baseline, state):
+    for x in (weights, where, groups, baseline, state):
         if x is not None:
             arrays.append(x)
     if (kind := kind_of(arrays)) is None:
         return None
-    given = (weights is None, where is None, baseline is None)
+    given: Any = (weights is None, where is None, baseline is None)
+    if groups is not None or num_groups is not None:
+        if groups is None or type(num_groups) is not int:
+            return None
+        given = given, pattern_of([num_groups, *[n for x in arrays for n in x.shape]])
     key = (report, axis, type(axis), nan_policy, pooled, type(pooled), given, kind)
     try:
         plan = routes.plans[key]
     except TypeError:  # an option is a list
         return None
     except KeyError:
-        options = (axis, weights, where, nan_policy, None, None, baseline, pooled)
+        options = (axis, weights, where, nan_policy, groups, num_groups, baseline, pooled)
         plan = routes.plans[key] = _plan(report, arrays, options, state) or _unplanned
-    results: Arrays | None = plan(arrays)
+    results: Arrays | None = plan(arrays) if groups is None else plan(arrays, num_groups)
     return results
 
 
-def _unplanned(arrays: Sequence[Array]) -> None:
+def _unplanned(*arguments: Any) -> None:
     return None
 
 
 def _kind_finder(x: Any) -> Callable[..., Any]:
-    """NumPy arrays have no plan here, since small ones take no kernel."""
     if not (library := library_of(x)).has_kernels:
         return _kind_finders.setdefault(type(x), _unplanned)
-    memory = library.memory  # which a trace hides, and another device may have
-    return _unplanned if memory is None else _kind_finders.setdefault(type(x), memory.kind_of)
+    if (memory := library.memory) is None:  # a trace hides it, and another device may have one
+        return _unplanned
+
+    def on_host(arrays: Sequence[Array]) -> Any:
+        is_worth_it = type(arrays[0]) is np.ndarray and not routes.is_small(NUMPY, arrays[0].size)
+        return memory.kind_of(arrays) if is_worth_it else None
+
+    return _kind_finders.setdefault(type(x), on_host if library is NUMPY else memory.kind_of)
 
 
 def _plan(report: Report, arrays: list[Array], options: tuple[Any, ...], state: Array) -> Any:
     try:
-        call = prepare({"y_true": arrays[0], "y_pred": arrays[1]}, *options)
+        library, operands, layout = prepare({"y_true": arrays[0], "y_pred": arrays[1]}, *options)[
+            :3
+        ]
     except (TypeError, ValueError):
         return None
-    library, operands, layout = call[:3]
-    is_reordered = any(a is not b for a, b in zip(operands.values(), arrays, strict=False))
-    if is_reordered or 0 in layout.shape:
-        return None
     samples = samples_of(library, operands, layout)
+    read = [operands[name] for name in (*samples.arrays, *samples.given)]
+    if [*map(id, read)] != [id(x) for x in arrays if x is not state] or 0 in layout.shape:
+        return None
     if state is not None:
-        if state.shape != (*samples.outputs, *streaming.SHAPE) or library_of(state) != library:
+        is_fitting = state.shape == (*samples.groups, *samples.outputs, *streaming.SHAPE)
+        if not is_fitting or library_of(state) != library or (samples.groups and samples.axes[0]):
             return None
-        placed = state.reshape(*collapsed(samples.shape, samples.axes), *streaming.SHAPE)
-        samples.given["state"] = placed
+        placed = (*samples.groups, *collapsed(samples.shape, samples.axes)[len(samples.groups) :])
+        samples.given["state"] = state.reshape(*placed, *streaming.SHAPE)
     everything = samples.together()
     needing = [name for name, x in everything.items() if library.needs_gradient(x)]
-    is_loss = needing == ["y_pred"] and report in (reports.FVU, reports.R2)
-    if (engine := routes.compiled_engine(library, everything, is_loss)) is None:
+    is_loss = needing == ["y_pred"] and report in (reports.FVU, reports.R2) and not samples.groups
+    engine = routes.compiled_engine(library, everything, is_loss)
+    if engine is None or not routes.serves_groups(engine, samples):
         return None
 
     def plan_of(report: Report) -> Any:
-        finish, pooling = steps_of(report, samples, layout.pooled_results)
-        return engine.plan_sum(samples, arrays, Covariances(report.terms), finish, pooling)
+        (finish, pooling), terms = steps_of(report, samples, layout.pooled_results), report.terms
+        if state is not None and report is not reports.UPDATE:
+            finish, terms = reports.WithUpdate(finish), reports.UPDATE.terms
+        return engine.plan_sum(samples, arrays, Covariances(terms), finish, pooling)
 
     if is_loss:
         autograd = imported("sumsq._dispatch.autograd")
         plan = autograd.Loss(engine, samples, layout.merged, report, plan_of)
     else:
         plan = plan_of(report)
-    if not layout.pooled:
+    plan = functools.partial(_unwrapped, plan) if library is NUMPY else plan
+    if not layout.pooled or samples.groups:
         return plan
     return functools.partial(
         _unless_many, plan, without(tuple(range(len(layout.shape))), layout.axes)
     )
+
+
+def _unwrapped(plan: Any, *arguments: Any) -> Arrays:
+    return {name: NUMPY.unwrap(x) for name, x in plan(*arguments).items()}
 
 
 def _unless_many(plan: Any, outputs: tuple[int, ...], arrays: Sequence[Array]) -> Any:

@@ -11,20 +11,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._backends import Library
-from .._base.samples import Samples
+from .._base.samples import Samples, weight_error
 from .._base.shapes import collapsed, size_along
 from .._base.types import Array, Arrays
 from .._stats.means import Means, max_cancellation
-from .._stats.statistic import (
-    Finish,
-    Sample,
-    Statistic,
-    as_it_is,
-    as_samples,
-    product,
-    summands,
-    weight_error,
-)
+from .._stats.statistic import Finish, Sample, Statistic, as_it_is, as_samples, product, summands
 from . import segments
 from .interface import Engine, Pooling
 from .tree import Tree
@@ -81,9 +72,6 @@ class ArrayApi(Engine):
             return parts[0]
         return {name: xp.concat([part[name] for part in parts], axis=axis) for name in parts[0]}
 
-    def apply(self, finish: Finish, given: Arrays, ndim: int) -> Arrays:
-        return finish(self.library, {}, self._cast(given))
-
     def fold(
         self,
         function: Callable[[Arrays], Any],
@@ -91,6 +79,7 @@ class ArrayApi(Engine):
         arrays: Arrays,
         rows: int,
     ) -> Any:
+        """`merge` of the stacked results of `function`, on blocks of 1 to 2 times so many rows."""
         size = next(iter(arrays.values())).shape[0]
         blocks, parts = max(1, size // rows), []
         for k in range(blocks):
@@ -237,7 +226,7 @@ class ArrayApi(Engine):
     def _finish(self, summary: Arrays, samples: Samples, finish: Finish) -> Arrays:
         library, shape, dropped = self.library, collapsed(samples.shape, samples.axes), samples.axes
         if samples.num_groups is not None:
-            summary = segments.without_strays(library, summary, samples.label_role)
+            summary = segments.without_strays(library, summary, samples.arrays)
             shape, dropped = (samples.num_groups, *shape[1:]), ()
 
         def of_each_output(x: Array) -> Array:

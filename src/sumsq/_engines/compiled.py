@@ -12,21 +12,22 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
-from .._backends.memory import SHORT, Memory
-from .._base.samples import Samples
+from .._backends.memory import SHORT, Memory, pattern_of
+from .._base.samples import Samples, label_error, weight_error
 from .._base.shapes import without
 from .._base.types import Array, Arrays, Axes, Shape
 from .._stats.means import Means
-from .._stats.statistic import Finish, Statistic, as_it_is, as_samples, product, weight_error
+from .._stats.statistic import Finish, Statistic, as_it_is, as_samples, product
 from .array_api import ArrayApi
 from .interface import Engine, Pooling
-from .kernel import ITEMSIZES, Kernel, Place, Space, arrange, trace
+from .kernel import BAD_WEIGHT, ITEMSIZES, Kernel, Place, Space, arrange, trace
 
 # Takes the words, the number of shares, the shape, and the arrays to keep alive meanwhile.
-# Returns whether a weight is known to be invalid.
+# Returns the faults that it knows of, as bits.
 Launch: TypeAlias = Callable[[list[int], int, Shape, Any], Any]
-# From the arrays of a call, those with a value for each output last, to its results.
-Plan: TypeAlias = Callable[[Sequence[Array]], Arrays]
+# From the arrays of a call, those with a value for each output last, and any number of groups, to
+# its results.
+Plan: TypeAlias = Callable[..., Arrays]
 
 _TABLE = ""
 
@@ -36,14 +37,15 @@ _plans: dict[Any, Plan] = {}
 @dataclass(frozen=True)
 class Compiled(Engine):
     memory: Memory
-    others: ArrayApi  # for what takes no plan: groups and folds
+    others: ArrayApi  # for what takes no plan
 
+    has_groups: ClassVar[bool] = False
     undivided: ClassVar[int]  # elements, up to which there is never more than one share
 
     def compile(self, kernel: Kernel) -> Launch:
         raise NotImplementedError
 
-    def shares(self, stage: "Stage", samples: int, outputs: int, launches: int) -> int:
+    def shares(self, stage: "Stage", samples: int, outputs: int, groups: int, launches: int) -> int:
         """Into how many parts to cut each output's samples, with so many launches left."""
         raise NotImplementedError
 
@@ -61,8 +63,6 @@ class Compiled(Engine):
         finish: Finish = as_it_is,
         pooling: Pooling | None = None,
     ) -> Arrays:
-        if samples.num_groups is not None:
-            return self.others.sum(statistic, samples, finish, pooling)
         results = self._run(self.plan_sum, samples, statistic, finish, pooling)
         return {name: self.others.library.unwrap(x) for name, x in results.items()}
 
@@ -70,26 +70,18 @@ class Compiled(Engine):
         return self._run(self.plan_map, samples, statistic, like)
 
     def apply(self, finish: Finish, given: Arrays, ndim: int) -> Arrays:
+        """`finish` of values for each output alone. The first has all `ndim` axes of outputs."""
         return self._run(self._plan_apply, Samples({}, given, ()), finish, ndim)
 
-    def fold(
-        self,
-        function: Callable[[Arrays], Any],
-        merge: Callable[[Any], Any],
-        arrays: Arrays,
-        rows: int,
-    ) -> Any:
-        return self.others.fold(function, merge, arrays, rows)
-
     def _run(self, make: Callable[..., Plan], samples: Samples, *options: Any) -> Arrays:
-        arrays = list(samples.together().values())
-        roles = (*samples.arrays, None, *samples.given, *samples[2:])
-        key = (make.__name__, self, options, roles, self.memory.kind_of(arrays))
+        arrays, groups = list(samples.together().values()), samples.groups
+        roles = (*samples.arrays, None, *samples.given, samples.axes, samples.omit_nan)
+        key = (make.__name__, self, options, roles, pattern_of(groups), self.memory.kind_of(arrays))
         if (plan := _plans.get(key)) is None:
             plan = make(samples, arrays, *options)
             if key[-1] is not None:
                 _plans[key] = plan
-        return plan(arrays)
+        return plan(arrays, *groups)
 
     def plan_sum(
         self,
@@ -101,6 +93,7 @@ class Compiled(Engine):
     ) -> Plan:
         """`sum` for calls of this kind. `arrays` may lack axes of length 1 that `samples` has."""
         space = space_of(self.memory, samples, arrays, samples.shape)
+        space = _by_group(space, samples) if samples.groups else space
         return Stage(self, space, statistic, finish, pooling, tuple(samples.arrays)).plan
 
     def _plan_apply(
@@ -148,6 +141,26 @@ def space_of(memory: Memory, samples: Samples, arrays: Sequence[Array], shape: S
     given = dict(zip(samples.given, places[len(samples.arrays) :], strict=True))
     by_role = dict(zip(samples.arrays, places, strict=False))
     return Space(shape, samples.axes, by_role, given, word, samples.omit_nan)
+
+
+def _by_group(space: Space, samples: Samples) -> Space:
+    """With a first axis of groups, which given values have in place of the first sample axis."""
+    count = len(space.shape)
+    arrays = {name: _along(x, (None, *range(count))) for name, x in space.arrays.items()}
+    kept = [None if axis in space.axes else axis for axis in range(count)]
+    given = {name: _along(x, (space.axes[0], *kept)) for name, x in space.given.items()}
+    labels, axes = arrays.pop(samples.label_role), tuple([axis + 1 for axis in space.axes])
+    shape = (*samples.groups, *space.shape)
+    return Space(shape, axes, arrays, given, space.words, space.omit_nan, labels)
+
+
+def _along(place: Any, axes: Sequence[int | None]) -> Any:
+    """With these of its axes, and new ones for None. Likewise for each of some fields."""
+    if isinstance(place, np.ndarray):
+        return np.frompyfunc(lambda x: _along(x, axes), 1, 1)(place)
+    strides = tuple([None if axis is None else place.strides[axis] for axis in axes])
+    example = tuple([0 if axis is None else place.example[axis] for axis in axes])
+    return place._replace(strides=strides, example=example)
 
 
 def _place(memory: Memory, x: Array, word: int, shape: Shape, ndim: int) -> Any:
@@ -198,49 +211,58 @@ class Stage:
         self.formulas = trace(statistic, space, finish)
         self.kept = without(tuple(range(len(space.shape))), space.axes)
         results = self.formulas.results
-        if pooling or len(results) > 3:  # in one piece, which is large enough for huge pages
-            self.allocations = [Allocation(_TABLE, (len(results),), [*results.values()])]
-        else:
-            self.allocations = [
-                Allocation(name, np.shape(x), list(np.array(x, object).flat))
-                for name, x in results.items()
-            ]
+        self.rows = [name for name, x in results.items() if not np.ndim(x)]
+        if not pooling and len(self.rows) <= 3:  # more are one piece, large enough for huge pages
+            self.rows = []
+        table = Allocation(_TABLE, (len(self.rows),), [results[name] for name in self.rows])
+        self.allocations = [table] * bool(self.rows) + [
+            Allocation(name, np.shape(x), list(np.array(x, object).flat))
+            for name, x in results.items()
+            if name not in self.rows
+        ]
         self.kernel = self._arranged(self.allocations, None)
         self._makers = functools.lru_cache(16)(self._makers_for)
 
     def _outputs_of(self, shape: Shape) -> Shape:
         return tuple([shape[axis] for axis in self.kept])
 
-    def plan(self, arrays: Sequence[Array]) -> Arrays:
-        shape = arrays[0].shape
+    def plan(self, arrays: Sequence[Array], *groups: int) -> Arrays:
+        engine, shape = self.engine, arrays[0].shape
         return self.run(
-            self.engine.memory.words(arrays), shape, self.engine.launches(shape), arrays
+            engine.memory.words(arrays), (*groups, *shape), engine.launches(shape), arrays
         )
 
     def run(self, words: list[int], shape: Shape, launches: int, held: Any) -> Arrays:
-        engine, outputs = self.engine, self._outputs_of(shape)
+        memory, outputs = self.engine.memory, self._outputs_of(shape)
         if (shares := self.shares(shape, launches)) > 1:
-            table = engine.memory.empty((len(self.formulas.summary), shares, *outputs))
-            words, held = words + engine.memory.words((table,)), (held, table)
-            self._summarize_shares(words, shares, shape, held)
+            table = memory.empty((len(self.formulas.summary), shares, *outputs))
+            words, held = words + memory.words((table,)), (held, table)
+            if faults := self._summarize_shares(words, shares, shape, held):
+                raise self._error(faults)
             return self._combine.run(words, (shares, *outputs), launches - 1, held)
 
         results: Arrays = {}
         own: list[int] = []
         for name, make, strides in self._makers(outputs):
             results[name] = x = make()
-            own += (engine.memory.address(x), *strides)
-        if self._finish_all(words + own, 1, shape, (held, results)):
-            raise weight_error(self.roles)
+            own += (memory.address(x), *strides)
+        if faults := self._finish_all(words + own, 1, shape, (held, results)):
+            raise self._error(faults)
+        if not self.rows:
+            return results
+        table = results.pop(_TABLE)
         if self.pooling:
-            return self._pool.run(own, outputs, launches - 1, results)
-        return dict(zip(self.formulas.results, x, strict=True)) if name == _TABLE else results
+            return self._pool.run(own[: 2 + len(outputs)], outputs, launches - 1, table) | results
+        return dict(zip(self.rows, table, strict=True)) | results
+
+    def _error(self, faults: int) -> ValueError:
+        return weight_error(self.roles) if faults & BAD_WEIGHT else label_error(self.roles)
 
     def shares(self, shape: Shape, launches: int) -> int:
         if (size := math.prod(shape)) <= self.engine.undivided or self.statistic is None:
             return 1
-        outputs = math.prod(self._outputs_of(shape))
-        return self.engine.shares(self, size // outputs, outputs, launches)
+        results, groups = math.prod(self._outputs_of(shape)), shape[0] if self.space.labels else 1
+        return self.engine.shares(self, size // results, results // groups, groups, launches)
 
     def _makers_for(self, outputs: Shape) -> list[tuple[str, Callable[[], Array], list[int]]]:
         """For each allocation: its name, how to make it, and the words of its strides."""
@@ -249,7 +271,8 @@ class Stage:
             shape = (*fields, *outputs)
             strides = [8 // unit * math.prod(shape[k + 1 :]) for k in range(len(shape))]
             moved = 0 if name == _TABLE else len(fields)
-            makers.append((name, self.engine.memory.maker(shape, moved), strides))
+            order = (*range(moved, len(shape)), *range(moved))
+            makers.append((name, self.engine.memory.maker(shape, order), strides))
         return makers
 
     @functools.cached_property
@@ -268,17 +291,8 @@ class Stage:
         space, names = self.space, list(self.formulas.summary)
         shape = (SHORT, *[space.shape[axis] for axis in self.kept])
         table = self._dense(space.words, shape, range(len(shape)), (len(names),))
-
-        def beside_shares(x: Any) -> Any:
-            if isinstance(x, np.ndarray):
-                return np.frompyfunc(beside_shares, 1, 1)(x)
-            return x._replace(
-                strides=(None, *[x.strides[axis] for axis in self.kept]),
-                example=(0, *[x.example[axis] for axis in self.kept]),
-            )
-
         arrays = as_samples(dict(zip(names, table, strict=True)))
-        given = {name: beside_shares(x) for name, x in space.given.items()}
+        given = {name: _along(x, (None, *self.kept)) for name, x in space.given.items()}
         space = Space(shape, (0,), arrays, given, space.words + 2 + len(shape))
         statistic = self.statistic.combined(tuple(arrays)[:-1])
         return Stage(self.engine, space, statistic, self.finish, self.pooling, self.roles)
@@ -286,7 +300,7 @@ class Stage:
     @functools.cached_property
     def _pool(self) -> "Stage":
         assert self.pooling is not None
-        names, shape = list(self.formulas.results), without(self.space.shape, self.space.axes)
+        names, shape = self.rows, without(self.space.shape, self.space.axes)
         table = self._dense(0, shape, range(len(shape)), (len(names),))
         arrays = as_samples(dict(zip(names, table, strict=True)))
         space = Space(shape, self.pooling.axes, arrays, {}, 2 + len(shape))

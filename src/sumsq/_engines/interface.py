@@ -1,7 +1,6 @@
 """What every engine does."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .._base.samples import Samples
 from .._base.types import Arrays, Axes
@@ -32,18 +31,4 @@ class Engine:
 
     def map(self, statistic: Statistic, samples: Samples, like: str | None = None) -> Arrays:
         """Each sample's terms: in the working float, or in the dtype of the role `like`."""
-        raise NotImplementedError
-
-    def apply(self, finish: Finish, given: Arrays, ndim: int) -> Arrays:
-        """`finish` of values for each output alone. The first has all `ndim` axes of outputs."""
-        raise NotImplementedError
-
-    def fold(
-        self,
-        function: Callable[[Arrays], Any],
-        merge: Callable[[Any], Any],
-        arrays: Arrays,
-        rows: int,
-    ) -> Any:
-        """`merge` of the stacked results of `function`, on blocks of 1 to 2 times so many rows."""
         raise NotImplementedError

@@ -25,6 +25,8 @@ from .._base.types import Arrays, Axes, Shape
 from .._stats.statistic import Finish, Statistic, summands
 from .expression import SYMBOLIC, Expression, Fields, as_expression, in_order
 
+BAD_WEIGHT, BAD_LABEL = 1, 2  # the bits of what a kernel on the CPU returns
+GROUPS = (0,)  # the run of a space with labels, along which no sample lies
 ONE_SAMPLE, A_FEW, ALL, LAST_ROUND = 0, 1, 2, 7  # rounds; each takes a pivot 15 digits closer
 ITEMSIZES = {"bool": 1, "bfloat16": 2} | {
     f"{kind}{bits}": bits // 8
@@ -63,6 +65,7 @@ class Space(NamedTuple):
     given: dict[str, Any]
     words: int  # that the arrays take
     omit_nan: bool = False
+    labels: Place | None = None  # of each sample's group
 
 
 class Formulas(NamedTuple):
@@ -87,14 +90,15 @@ class Kernel(NamedTuple):
     stores: list[tuple[Place, Expression]]  # for each output
     maps: list[tuple[Place, Expression]]  # for each sample
     is_valid: Expression | None
-    header: int  # the first of the words: shares, three for the engine, and each axis's length
-    ndim: int
+    labels: Place | None
+    header: int  # the first of the last words: shares, four for the engine, and each axis's length
+    words: int
 
     def packer(self) -> Callable[..., bytes]:
-        return struct.Struct(f"{self.header + 4 + self.ndim}q").pack
+        return struct.Struct(f"{self.words}q").pack
 
     def length_words(self, run: Axes) -> list[int]:
-        return [self.header + 4 + axis for axis in run]
+        return [self.header + 5 + axis for axis in run]
 
     def per_sample(self) -> list[Expression]:
         return [x for term in self.formulas.terms.values() for x in term] + [
@@ -134,6 +138,8 @@ def trace(statistic: Statistic | None, space: Space, finish: Finish) -> Formulas
     centre = {name: Expression("centre", source=name) for name in start}
     found = summands(SYMBOLIC, statistic, arrays, given | centre, space.omit_nan)
     terms = {name: [as_expression(SYMBOLIC.cast(x)) for x in factors] for name, *factors in found}
+    if space.labels:
+        terms = {"weight": [as_expression(1.0)]} | terms
     sums = dict.fromkeys(("size", "weight"), Expression("size"))
     sums |= {name: Expression("sum", source=name) for name in terms}
     summary = statistic.summarize(SYMBOLIC, sums, centre)
@@ -141,7 +147,7 @@ def trace(statistic: Statistic | None, space: Space, finish: Finish) -> Formulas
     if not start:
         return Formulas(terms, start, ALL, None, {}, summary, results)
     # Among weights, the first sample may be a fill value, or weigh next to nothing.
-    first = ONE_SAMPLE if all_count_once(arrays, space.omit_nan) else A_FEW
+    first = ONE_SAMPLE if all_count_once(arrays, space.omit_nan) and not space.labels else A_FEW
     is_settled = statistic.is_settled(SYMBOLIC, sums, summary, centre)
     moved = statistic.recentre(SYMBOLIC, sums, summary, centre)
     first = first if statistic.pivots else ALL
@@ -160,7 +166,7 @@ def arrange(
     stores, maps = ([(place, as_expression(x)) for place, x in part] for part in (stores, maps))
     roots = [x for term in formulas.terms.values() for x in term] + [x for _, x in stores + maps]
     places = [x.source for x in in_order(roots) if x.operation == "load"]
-    places += [place for place, _ in stores + maps]
+    places += [place for place, _ in stores + maps] + [space.labels] * bool(space.labels)
     shape, lead = space.shape, next(iter(space.arrays.values()), places[0])
 
     def continues(outer: int, inner: int) -> bool:
@@ -170,7 +176,7 @@ def arrange(
 
     runs: list[Axes] = []
     for axis in sorted(range(len(shape)), key=lambda axis: -abs(lead.example[axis])):
-        if shape[axis] > 1:
+        if shape[axis] > 1 and not (space.labels and axis in GROUPS):
             is_joined = runs and continues(runs[-1][-1], axis)
             runs.append((*runs.pop(), axis) if is_joined else (axis,))
     # The innermost run that is long enough for a vector goes last.
@@ -178,8 +184,8 @@ def arrange(
     samples = [run for run in runs if run[0] in space.axes]
     outputs = [run for run in runs if run not in samples]
     along = not outputs or runs[-1] in samples
-    loops = (outputs or [()], samples or [()], along)
-    return Kernel(formulas, *loops, stores, maps, is_valid, header, len(shape))
+    loops, words = (outputs or [()], samples or [()], along), header + 5 + len(shape)
+    return Kernel(formulas, *loops, stores, maps, is_valid, space.labels, header, words)
 
 
 def lower(

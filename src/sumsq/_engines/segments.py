@@ -1,10 +1,11 @@
 """Sums by group in any library: terms are added at indices, in a tree of short sums."""
 
 import math
+from collections.abc import Collection
 from typing import NamedTuple
 
 from .._backends import Library
-from .._base.samples import Samples
+from .._base.samples import Samples, label_error
 from .._base.types import Array, Arrays
 from .._stats.statistic import Statistic, product, summands
 
@@ -20,7 +21,11 @@ class Tree(NamedTuple):
 def add_terms(library: Library, statistic: Statistic, samples: Samples) -> Arrays:
     """The sums have a row for each group, and a last one for labels that are out of range."""
     assert samples.num_groups is not None
-    bins, given = samples.num_groups + 1, with_last_bin(library, samples)
+    bins = samples.num_groups + 1
+    given = {
+        name: library.xp.concat([x, x[:1, ...]]) if x.shape[0] == samples.num_groups else x
+        for name, x in samples.given.items()
+    }
     totals: Arrays = {}
     rows = max(library.chunk / max(1, math.prod(samples.outputs)), 4 * bins)  # more than their sums
     for chunk in library.chunks(samples.arrays, rows):
@@ -36,23 +41,11 @@ def add_terms(library: Library, statistic: Statistic, samples: Samples) -> Array
     return totals
 
 
-def with_last_bin(library: Library, samples: Samples) -> Arrays:
-    """The given values, each with one row for all bins, or a row for each."""
-    return {
-        name: library.xp.concat([x, x[:1, ...]]) if x.shape[0] == samples.num_groups else x
-        for name, x in samples.given.items()
-    }
-
-
-def without_strays(library: Library, summary: Arrays, role: str) -> Arrays:
+def without_strays(library: Library, summary: Arrays, roles: Collection[str]) -> Arrays:
     """The last bin holds the samples whose label is out of range. None of them may count."""
     is_clean = summary["weight"][-1:, ...] == 0
     if library.values_are_concrete and not library.known_all_true(is_clean):
-        fault = "label that is missing, or outside range(num_groups)"
-        raise ValueError(
-            f"{role} has a {fault if role == 'groups' else 'missing label'}: correct it, or "
-            "leave its samples out with where="
-        )
+        raise label_error(roles)
     return {k: library.where(is_clean, x[:-1, ...], math.nan) for k, x in summary.items()}
 
 

@@ -11,6 +11,7 @@ from .._base.shapes import collapsed, without
 from .._base.types import Array, Arrays, Axes
 from .._dispatch import routes
 from .._engines import tiles
+from .._engines.compiled import Compiled
 from .._stats.jackknife import Jackknife, Removal, with_moved_mean
 from .estimates import Plan
 
@@ -40,10 +41,13 @@ def over_clusters(
     samples = samples._replace(num_groups=plan.clusters)
     if library.is_lazy:
         sums = imported("sumsq._intervals.chunks").by_cluster(removal, samples)
-    else:  # samples are copied to line them up along one axis
+    else:
+        engine = routes.engine_for(library, samples)
+        # All but kernels copy the samples, to line them up along one axis.
         is_copied = library is NUMPY and (samples.axes != (0,) or len(samples.shape) > 2)
-        parts = _parts(library, samples, (), _TILE if is_copied else math.inf, 4 * plan.clusters)
-        sums = _added(routes.engine_for(library, x).sum(removal, x) for x in parts)
+        elements = _TILE if is_copied and not isinstance(engine, Compiled) else math.inf
+        parts = _parts(library, samples, (), elements, 4 * plan.clusters)
+        sums = _added(engine.sum(removal, x) for x in parts)
     within = tuple([1 + axis for axis in among(pooled, samples.axes)])
     table = library.by_outputs(of_each_cluster, sums["weight"].ndim, within, sums, pooled=within)
     results = without(samples.shape, samples.axes + pooled)

@@ -5,10 +5,11 @@ import math
 from typing import NamedTuple
 
 from .._backends import Library
+from .._base.samples import weight_error
 from .._base.types import Array, Arrays
 from .._dispatch import routes
 from .._stats.squares import root
-from .._stats.statistic import Sample, weight_error
+from .._stats.statistic import Sample
 
 _MOST_ROWS = 2**22  # in a block, since the workspace query of cuSOLVER's QR overflows on tall ones
 

@@ -6,11 +6,11 @@ import math
 import numpy as np
 
 from .._backends import NUMPY, Library
-from .._base.samples import is_weighting
+from .._base.samples import is_weighting, weight_error
 from .._base.types import Array, Arrays
 from .._dispatch import routes
 from .._linear.operands import by_whole_rows
-from .._stats.statistic import Sample, weight_error
+from .._stats.statistic import Sample
 from . import products
 from .arguments import Plan, as_rows
 

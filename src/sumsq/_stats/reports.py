@@ -52,6 +52,16 @@ def merged_with_state(library: Library, batch: Arrays, given: Arrays) -> Arrays:
     return {"packed": streaming.merge(library, given["state"], packed)}
 
 
+@dataclass(frozen=True)
+class WithUpdate:
+    """A step on all the terms, which also adds them to the given state."""
+
+    finish: Finish
+
+    def __call__(self, library: Library, summary: Arrays, given: Arrays) -> Arrays:
+        return self.finish(library, summary, given) | UPDATE(library, summary, given)
+
+
 MOMENTS = Report(ALL_TERMS, streaming.pack)
 UPDATE = Report(ALL_TERMS, streaming.pack, merged_with_state)
 TARGET_MOMENTS = Report(("count", "weight", "y", "yy"), streaming.pack)

@@ -147,14 +147,3 @@ def as_samples(summary: Arrays) -> Arrays:
     """Summaries in the roles in which `Statistic.combined` takes them."""
     values = {name: x for name, x in summary.items() if name != "weight"}
     return values | {"weights": summary["weight"]}
-
-
-def weight_error(roles: Collection[str]) -> ValueError:
-    """For a total weight that is not finite, which is what a bad weight or mask gives."""
-    rules = {
-        "weights": "weights must not be negative, NaN or infinite, nor add up to infinity: "
-        "correct them, or leave those samples out with where=",
-        "numeric_where": "where must hold only 0 and 1: pass a boolean mask such as "
-        "where=mask > 0, or pass the values as weights=",
-    }
-    return ValueError("; and ".join(rule for role, rule in rules.items() if role in roles))

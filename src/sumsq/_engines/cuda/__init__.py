@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..._backends.memory import GpuMemory
 from ..._base.types import Shape
 from ..compiled import Compiled, Launch, Stage
 from ..kernel import Kernel
@@ -18,7 +17,6 @@ _FEW_LAUNCHES = 2**20  # elements; a pass over fewer takes no longer than a laun
 
 @dataclass(frozen=True)
 class Cuda(Compiled):
-    memory: GpuMemory
     threads: int = 2**18  # about as many as a large GPU holds at once
 
     undivided: ClassVar[int] = 64  # samples, the fewest that are worth a thread
@@ -26,7 +24,7 @@ class Cuda(Compiled):
     def launches(self, shape: Shape) -> int:
         return 3 if math.prod(shape) <= _FEW_LAUNCHES else super().launches(shape)
 
-    def shares(self, stage: Stage, samples: int, outputs: int, launches: int) -> int:
+    def shares(self, stage: Stage, samples: int, outputs: int, groups: int, launches: int) -> int:
         if stage.pooling:  # which takes two of three if there are more outputs than samples
             launches -= 2 if launches == 3 and outputs > samples else 1
         each = max(self.undivided, math.ceil(samples ** (1 / max(launches, 1))))
@@ -35,12 +33,12 @@ class Cuda(Compiled):
     def compile(self, kernel: Kernel) -> Launch:
         text, pack, launch = source.write(kernel), kernel.packer(), self.memory.launch
         outputs = [axis for run in kernel.outputs for axis in run]
-        record = np.dtype(f"V{8 * (kernel.header + 4 + kernel.ndim)}")  # CuPy passes it by value
+        record = np.dtype(f"V{8 * kernel.words}")  # CuPy passes it by value
 
         def start(words: list[int], shares: int, shape: Shape, held: Any) -> None:
             # The caller's library allocates in stream order, so arrays may be freed once launched.
             threads = shares * math.prod([shape[axis] for axis in outputs])
-            packed = np.frombuffer(pack(*words, shares, threads, 0, 0, *shape), record)
+            packed = np.frombuffer(pack(*words, shares, threads, 0, 0, 0, *shape), record)
             grid = (-(-threads // _THREADS_PER_BLOCK),)
             launch(text, source.NAME, source.OPTIONS, grid, (_THREADS_PER_BLOCK,), (packed,))
 

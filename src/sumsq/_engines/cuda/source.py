@@ -173,7 +173,7 @@ def write(kernel: Kernel) -> str:
     ]
     return _TEMPLATE.substitute(
         name=NAME,
-        words=kernel.header + 4 + kernel.ndim,
+        words=kernel.words,
         shares=_word(kernel.header),
         threads=_word(kernel.header + 1),
         samples=length(*runs),

@@ -105,13 +105,16 @@ class Int:
     name: str
 
     __add__, __sub__, __mul__ = _binary("add", "0"), _binary("sub", "0"), _binary("mul", "1")
-    __floordiv__, __mod__ = _binary("udiv", "1"), _binary("urem")
+    __floordiv__, __mod__, __or__ = _binary("udiv", "1"), _binary("urem"), _binary("or")
 
     def __str__(self) -> str:
         return self.name
 
     def __lt__(self, other: Any) -> str:
         return self.function.value(f"icmp slt i64 {self}, {other}")
+
+    def differs_from(self, other: Any) -> str:
+        return self.function.value(f"icmp ne i64 {self}, {other}")
 
     def where(self, condition: str, other: Any) -> "Int":
         chosen = self.function.value(f"select i1 {condition}, i64 {self}, i64 {other}")

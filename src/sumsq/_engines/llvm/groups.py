@@ -1,165 +1,121 @@
-"""Sums by group: each vector of terms is scattered into a table with a row for each group.
+"""A kernel by group. The scratch has a table for each, and a last one for labels out of range.
 
-To keep the sums short, a sample drawn from each run has its group's row moved to a second table. So
-a group's row is emptied in proportion to its size.
+To keep the sums short, a sample drawn from each run has its group's sums moved to a second table.
+So a group's table is emptied in proportion to its size.
 """
 
-import functools
-import math
-import operator
-from collections.abc import Callable
-from dataclasses import dataclass
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
-from ..._backends.numpy import NUMPY_MEMORY
-from ..._base import threads
-from ..._base.samples import Samples
-from ..._base.types import Array, Arrays, Axes
-from ..._stats.statistic import Statistic, product, summands
-from .. import segments
-from ..blocks import Blocks
-from ..compiled import space_of
-from ..expression import SYMBOLIC, Expression, as_expression
-from ..kernel import ALL, Formulas, Kernel, Place, Space, load
-from . import jit
+from ..expression import as_expression
+from ..kernel import ALL, BAD_LABEL, GROUPS, Kernel
 from .builder import Int
-from .loops import Addresses
+from .loops import Loops
 from .vectors import ZEROS, Vectors, element_of
 
 _RUN = 1024  # samples
-_TASK = 2**18  # elements
-_TABLES = 2**18  # doubles in the tables of all tasks
-
-_kernels: dict[Any, tuple[list[str], Callable[..., bytes], Callable[[bytes], int]]] = {}
 
 
-@dataclass(frozen=True)
-class Scatter(Blocks):
-    """For NumPy arrays. The work on each group's sums is NumPy's."""
+class GroupLoops(Loops):
+    def __init__(self, kernel: Kernel) -> None:
+        assert kernel.labels
+        terms = kernel.formulas.terms
+        if kernel.along_samples:  # a sample's terms are added as whole vectors
+            terms = terms | {f"blank {k}": [as_expression(0)] for k in range(-len(terms) % 4)}
+        formulas = kernel.formulas._replace(terms=terms)
+        super().__init__(kernel._replace(formulas=formulas), kernel.along_samples)
+        self.labels, self.groups = kernel.labels, self.length(GROUPS)
+        self.scratch = self.function.word(kernel.header + 3)
 
-    def add_terms(self, statistic: Statistic, samples: Samples) -> Arrays:
-        if samples.num_groups is None:
-            return super().add_terms(statistic, samples)
-        (size, *outputs), bins = samples.shape, samples.num_groups + 1
-        columns = math.prod(outputs)
-        parts = [
-            {
-                k: np.broadcast_to(x, (len(x), *outputs)).reshape(len(x), columns)
-                for k, x in own.items()
-            }
-            for own in (samples.arrays, segments.with_last_bin(self.library, samples))
-        ]
-        arrays = [x for part in parts for x in part.values()]
-        key = (statistic, *map(tuple, parts), samples.omit_nan, NUMPY_MEMORY.kind_of(arrays))
-        if key not in _kernels:
-            flat = samples.with_arrays(*parts)
-            space = space_of(NUMPY_MEMORY, flat, arrays, flat.shape)
-            writer = _Writer(statistic, space, samples.label_role)
-            _kernels[key] = (
-                writer.names,
-                writer.kernel.packer(),
-                jit.compile_function(writer.text()),
-            )
-        (names, pack, function), words = _kernels[key], NUMPY_MEMORY.words(arrays)
+    def _table(self, group: Int) -> Int:
+        return self.scratch + group * self.tile * (8 * self.depth)
 
-        def run(task: int, held: Any = arrays) -> Array:
-            count = 2 * (bins + 1) * columns * len(names)
-            memory = np.zeros(count + 8)
-            tables = memory[-memory.ctypes.data % 64 // 8 :][:count].reshape(2, bins + 1, -1)
-            function(pack(*words, bins, task, tasks, tables.ctypes.data, size, columns))
-            return np.add(tables[0, :bins], tables[1, :bins], tables[0, :bins])
+    @contextlib.contextmanager
+    def _each_vector(self) -> Iterator[tuple[Vectors, Int]]:
+        with self.function.range(0, self.groups) as group:
+            self.table, self.corner[GROUPS] = self._table(group), group
+            with super()._each_vector() as found:
+                yield found
 
-        # A task must outweigh its table, and few tables may be in memory.
-        worthwhile = size // max(4 * bins, _TASK // columns)
-        affordable = 2 ** min(
-            max(1, (_TABLES // (bins * columns * len(names))).bit_length() - 1), 4
-        )
-        tasks = max(1, min(worthwhile, affordable))
-        tables = threads.map_jobs(run, range(tasks), threads.count() if tasks > 1 else 1)
-        total = functools.reduce(operator.iadd, tables).reshape(bins, *outputs, -1)
-        return {name: total[..., k] for k, name in enumerate(names) if name}
-
-
-class _Writer(Addresses):
-    """The words after the arrays are: bins, task, tasks, the tables, samples and columns."""
-
-    def __init__(self, statistic: Statistic, space: Space, role: str) -> None:
-        arrays = {name: load(x) for name, x in space.arrays.items() if name != role}
-        given = {name: load(x) for name, x in space.given.items()}
-        found = summands(SYMBOLIC, statistic, arrays, given, space.omit_nan)
-        terms = {"weight": 1.0} | {name: product(factors) for name, *factors in found}
-        blanks = -len(terms) % 4  # a row is whole vectors
-        self.names = [*terms, *[""] * blanks]
-        self.terms = [as_expression(SYMBOLIC.cast(x)) for x in (*terms.values(), *[0.0] * blanks)]
-        self.has_columns = space.shape[1] > 1
-        self.labels, self.by_group = space.arrays[role], set(space.given.values())
-        formulas = Formulas({}, {}, ALL, None, {}, {}, {})
-        super().__init__(Kernel(formulas, [(1,)], [(0,)], True, [], [], None, space.words, 2))
-
-    def text(self) -> str:
-        f, four = self.function, Vectors(self.function, 4)
-        self.bins, task, tasks, self.table = (f.word(self.kernel.header + k) for k in range(4))
-        self.columns = self.length((1,)) if self.has_columns else f.int(1)
-        samples = self.length((0,))
-        self.pitch = self.columns * (8 * len(self.names))
-        stop = samples * (task + 1) // tasks
-        with f.range(samples * task // tasks, stop, _RUN) as first:
-            rows = (stop - first).at_most(_RUN)
-            for vectors, row in Vectors(f, 8).over(rows):
-                self._scatter(vectors, first + row)
-            drawn = first + first * 0x2545F4914F6CDD1D // 2**40 % rows
-            owner = self.table + self._bin(four, self._address(self.labels, drawn)) * self.pitch
-            with f.range(owner, owner + self.pitch, 32) as address:
-                four.add_to(
-                    address + self.pitch * (self.bins + 1), four.read(four.doubles, address)
+    def _round(self, start: Int, stop: Int, now: Int) -> None:
+        f, size, tables = self.function, stop - start, self.groups + 1
+        self._clear(size)
+        has_runs = f.int(_RUN) < size
+        with f.range(self.groups, (tables * 2).where(has_runs, tables)) as other:
+            self._move(other, None)
+        few = (self.groups * (16 * _RUN) // (size + 1) + 16).at_most(_RUN)  # 16 for each group
+        with f.range(start, stop, _RUN) as first:
+            rows = (stop - first).at_most(few.where(now < ALL, _RUN))
+            self._read(first, first + rows)
+            with f.when(has_runs):
+                drawn = self.unravel(
+                    first + first * 0x2545F4914F6CDD1D // 2**40 % rows, self.kernel.samples
                 )
-                four.write(four.doubles, ZEROS, address)
-        return f.text(f.int(0))
+                owner = self._group(self.moved(self.labels, self.origin(self.labels), drawn))
+                self._move(owner, owner + tables)
+        with f.range(0, tables.where(has_runs, 0)) as group:
+            self._move(group + tables, group)
+        with Loops._each_vector(self) as (vectors, column):
+            address = self._slot(("sum", "weight"), column, self._table(self.groups))
+            is_clean = vectors.do("==", vectors.read(vectors.doubles, address), ZEROS)
+            self.faults.set(self.faults.int() | f.int(BAD_LABEL).where(vectors.fails(is_clean), 0))
 
-    def _scatter(self, vectors: Vectors, row: Int) -> None:
-        f, four = self.function, Vectors(self.function, 4)
-        labels = vectors.addresses(self._address(self.labels, row), self.stride(self.labels, (0,)))
-        bins = targets = [self._bin(vectors, address) for address in labels]
-        if vectors.count is not None:  # lanes that do not count go to a row after the last
-            targets = [x.where(f.int(k) < vectors.count, self.bins) for k, x in enumerate(bins)]
+    def _move(self, source: Int, target: Int | None) -> None:
+        """Empty the sums of one table, and add them to those of another."""
+        with Loops._each_vector(self) as (vectors, column):
+            for name in self.formulas.terms:
+                address = self._slot(("sum", name), column, self._table(source))
+                if target:
+                    other = self._slot(("sum", name), column, self._table(target))
+                    vectors.add_to(other, vectors.read(vectors.doubles, address))
+                vectors.write(vectors.doubles, ZEROS, address)
+
+    def _strips_down(self, rows: Int) -> None:
+        """The lanes are samples, each with a table of its own."""
+        f, four, names = self.function, Vectors(self.function, 4), list(self.formulas.terms)
+        first, stride = self.block_at[self.labels], self.strides[self.labels][0]
         with f.range(0, self.columns) as column:
+            for vectors, row in Vectors(f, 8).over(rows):
+                labels = vectors.addresses(first + row * stride, stride)
+                self.tables = [self._table(self._group(address)) for address in labels]
+                totals = [f.variable(vectors.doubles, ZEROS) for _ in names]
+                self._per_sample(vectors, row, column, self._invariants(vectors, column), totals)
+                for k in range(0, len(names), 4):  # transposed, so that a lane's terms lie together
+                    a, b, c, d = (total.get() for total in totals[k : k + 4])
+                    ab, cd = (
+                        vectors.shuffle(vectors.doubles, *x, range(16)) for x in ((a, b), (c, d))
+                    )
+                    for lane, table in enumerate(self.tables):
+                        terms = vectors.shuffle("<16 x double>", ab, cd, range(lane, 32, 8))
+                        four.add_to(self._slot(("sum", names[k]), column, table), terms)
 
-            def leaf(x: Expression) -> str:
-                place = x.source
-                if place in self.by_group and place.stride((0,)):
-                    at = [self._address(place, own, column) for own in bins]
-                    return vectors.widened(place, vectors.gather(element_of(place), at))
-                address, step = self._address(place, row, column), place.step((0,))
-                if step:
-                    vectors.prefetch(address + 2048, 2)
-                return vectors.load(place, address, step, self.stride(place, (0,)))
+    def _kept(self, vectors: Vectors, key: Any, column: Int) -> str:
+        if not self.kernel.along_samples:
+            return super()._kept(vectors, key, column)
+        return vectors.gather("double", [self._slot(key, column, table) for table in self.tables])
 
-            values, table = (
-                vectors.evaluate(self.terms, {}, leaf),
-                self.table + column * (8 * len(self.names)),
-            )
-            for k in range(0, len(values), 4):  # transposed, so that a lane's terms lie together
-                a, b = (
-                    vectors.shuffle(vectors.doubles, values[j], values[j + 1], range(16))
-                    for j in (k, k + 2)
-                )
-                for lane, target in enumerate(targets):
-                    terms = vectors.shuffle("<16 x double>", a, b, range(lane, 32, 8))
-                    four.add_to(table + target * self.pitch + 8 * k, terms)
+    def _strips_across(self, rows: Int) -> None:
+        """The lanes are outputs. Neighbouring rows of one group go together."""
+        f, corner, stride = self.function, self.block_at, self.strides[self.labels][0]
+        first, group = f.variable("i64", 0), f.variable("i64", self._group(corner[self.labels]))
+        with f.range(1, rows + 1) as row:
+            label = corner[self.labels] + row.at_most(rows - 1) * stride
+            following = self._group(label).where(row < rows, -1)
+            with f.when(following.differs_from(group.int())):
+                self.block_at = {
+                    x: at + first.int() * self.strides[x][0] for x, at in corner.items()
+                }
+                self.table = self._table(group.int())
+                super()._strips_across(row - first.int())
+                first.set(row)
+                group.set(following)
 
-    def _address(self, place: Place, row: Int, column: Int | None = None) -> Int:
-        indices: dict[Axes, Int] = {(0,): row} if column is None else {(0,): row, (1,): column}
-        return self.moved(place, self.origin(place), indices)
-
-    def _bin(self, vectors: Vectors, address: Int) -> Int:
-        """A label, or the last bin if it is out of range."""
+    def _group(self, address: Int) -> Int:
         f, element = self.function, element_of(self.labels)
-        label = vectors.read(element, address)
+        label = f.value(f"load {element}, ptr {address.pointer()}, align 1")
         if element != "i64":
             label = f.value(
                 f"{'s' if self.labels.dtype[0] == 'i' else 'z'}ext {element} {label} to i64"
             )
-        last = self.bins - 1
-        return f.int(label).where(f.value(f"icmp ult i64 {label}, {last}"), last)
+        return f.int(label).where(f.value(f"icmp ult i64 {label}, {self.groups}"), self.groups)

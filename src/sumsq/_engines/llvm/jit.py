@@ -48,6 +48,10 @@ def compile_function(text: str) -> Callable[[bytes], int]:
     return function
 
 
+def address_of(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
 @functools.cache
 def is_usable() -> bool:
     """Whether llvmlite is installed, and can compile and run code here."""

@@ -12,20 +12,18 @@ from typing import Any
 
 from ..._base.types import Axes
 from ..expression import Expression
-from ..kernel import A_FEW, ALL, ITEMSIZES, LAST_ROUND, ONE_SAMPLE, Kernel, Place
+from ..kernel import A_FEW, ALL, BAD_WEIGHT, ITEMSIZES, LAST_ROUND, ONE_SAMPLE, Kernel, Place
 from . import jit
 from .builder import Function, Int
 from .vectors import ZEROS, Vectors
 
-SCRATCH = 2**16  # doubles
-TILE = 2048  # outputs
 _BLOCK = 4096  # elements, which stay in the first cache
 _AHEAD = 4096  # bytes
 _CACHED = 2**15  # elements, below which asking for them ahead only costs time
 
 
 class Addresses:
-    """The arithmetic on a kernel's words. Its own three are: job, jobs, and the scratch."""
+    """The arithmetic on a kernel's words."""
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel, self.function = kernel, Function()
@@ -59,30 +57,36 @@ class Addresses:
 
 
 class Loops(Addresses):
-    def __init__(self, kernel: Kernel) -> None:
+    """The engine's own words are: job, jobs, the scratch, and the most outputs in a tile."""
+
+    def __init__(self, kernel: Kernel, is_scalar: bool = False) -> None:
         super().__init__(kernel)
         self.formulas, self.invariants = kernel.formulas, kernel.invariants()
         self.down, self.across = kernel.samples[-1], kernel.outputs[-1]
-        self.lanes = 8 if self.across else 1  # of outputs
-        self.together = 16 if self.across else 1  # outputs whose slots lie side by side
+        # The outputs in a vector, and those whose slots lie side by side
+        self.lanes, self.together = (1, 1) if is_scalar or not self.across else (8, 16)
         slots = [("sum", name) for name in self.formulas.terms]
         slots += [("centre", name) for name in self.formulas.start]
         self.slots: dict[Any, int] = {slot: k for k, slot in enumerate(slots)}
         for x in self.invariants:
             self.slots[id(x)] = self.slots.get((x.operation, x.source), len(self.slots))
-        self.read = kernel.places()
+        self.depth = -(-len(self.slots) // 4) * 4 or 4  # doubles for each output
+        self.read = kernel.places() + [kernel.labels] * bool(kernel.labels)
+
+    def widest(self, outputs: int, doubles: int) -> int:
+        """The width of a tile for so many outputs, or for as many as fit in so many doubles."""
+        return -(-max(1, min(outputs, doubles // self.depth - 15)) // self.together) * self.together
 
     def text(self) -> str:
-        """It returns 1 if some output is not valid."""
         f, kernel = self.function, self.kernel
-        shares, job, jobs, self.scratch = (f.word(kernel.header + k) for k in range(4))
+        shares, job, jobs, self.table, widest = (f.word(kernel.header + k) for k in range(5))
         width, samples = self.length(self.across), self.length(*kernel.samples)
-        tiles = width.parts_of(min(TILE, SCRATCH // max(1, len(self.slots)) // 16 * 16))
-        tile = width.parts_of(tiles).parts_of(16) * 16
+        tiles = width.parts_of(widest)
+        self.tile = tile = width.parts_of(tiles).parts_of(self.together) * self.together
         tasks = self.length(*kernel.outputs[:-1]) * tiles * shares
         size = self.length(*kernel.samples, *kernel.outputs)
         self.is_large = f.int(_CACHED) < size
-        self.is_invalid = f.variable("i64", 0)
+        self.faults = f.variable("i64", 0)
         with f.range(tasks * job // jobs, tasks * (job + 1) // jobs) as task:
             row, self.share = task // tiles // shares, task // tiles % shares
             first = task % tiles * tile
@@ -91,12 +95,12 @@ class Loops(Addresses):
             # Shares start at whole cache lines.
             start, stop = (samples * (self.share + k) // shares // 16 * 16 for k in (0, 1))
             self._task(start, stop.where(self.share + 1 < shares, samples))
-        return f.text(self.is_invalid.int())
+        return f.text(self.faults.int())
 
     def _task(self, start: Int, stop: Int) -> None:
         f, formulas = self.function, self.formulas
         if formulas.is_settled is None:
-            self._pass(start, stop)
+            self._round(start, stop, f.int(ALL))
             self._finish()
             return
         with self._each_vector() as (vectors, column):
@@ -104,11 +108,8 @@ class Loops(Addresses):
                 self._keep(vectors, ("centre", name), column, vectors.number(number))
         round_ = f.variable("i64", formulas.first_round)
         with f.repeat_while(lambda: round_.int() < LAST_ROUND + 1):
-            # The mean of k among n samples is within (n / k - 1) variances, so n / 15 cannot fail.
-            now, size = round_.int(), stop - start
-            few = size // 15 + (1 if formulas.first_round == ONE_SAMPLE else 4)
-            few = f.int(1).where(now < A_FEW, few.at_most(64).at_most(size))
-            self._pass(start, start + few.where(now < ALL, size))
+            now = round_.int()
+            self._round(start, stop, now)
             round_.set(now + 1)
             with f.when(f.int(A_FEW) < now):
                 round_.set((now + 1).where(self._finish(), LAST_ROUND + 1))
@@ -121,21 +122,28 @@ class Loops(Addresses):
         """Store the results, and say whether any output needs another round."""
         f, kernel = self.function, self.kernel
         is_unsettled = f.variable("i64", 0)
-        checks = [(is_unsettled, self.formulas.is_settled), (self.is_invalid, kernel.is_valid)]
+        checks = [(is_unsettled, self.formulas.is_settled), (self.faults, kernel.is_valid)]
         due = [(flag, x) for flag, x in checks if x is not None]
         with self._each_vector() as (vectors, column):
             values = self._per_output(vectors, column, [x for _, x in due + kernel.stores])
             for (flag, _), value in zip(due, values, strict=False):
-                flag.set(f.int(1).where(vectors.fails(value), flag.int()))
+                flag.set(flag.int() | f.int(BAD_WEIGHT).where(vectors.fails(value), 0))
             for (place, _), value in zip(kernel.stores, values[len(due) :], strict=True):
                 vectors.store(place, value, *self._of_output(place, column))
         return f.int(0) < is_unsettled.int()
 
-    def _pass(self, start: Int, stop: Int) -> None:
-        f, kernel = self.function, self.kernel
-        self.size = f.value(f"uitofp i64 {stop - start} to double")
-        if not kernel.per_sample():
-            return
+    def _round(self, start: Int, stop: Int, now: Int) -> None:
+        # The mean of k among n samples is within (n / k - 1) variances, so n / 15 cannot fail.
+        f, size = self.function, stop - start
+        few = size // 15 + (1 if self.formulas.first_round == ONE_SAMPLE else 4)
+        few = f.int(1).where(now < A_FEW, few.at_most(64).at_most(size))
+        self._clear(size := few.where(now < ALL, size))
+        if self.kernel.per_sample():
+            self._read(start, start + size)
+
+    def _clear(self, size: Int) -> None:
+        """Before a pass over so many samples."""
+        self.size = self.function.value(f"uitofp i64 {size} to double")
         with self._each_vector() as (vectors, column):
             for name in self.formulas.terms:
                 self._keep(vectors, ("sum", name), column, ZEROS)
@@ -144,6 +152,8 @@ class Loops(Addresses):
                 value = vectors.do("where", value, vectors.number(1), ZEROS) if x.is_flag else value
                 self._keep(vectors, id(x), column, value)
 
+    def _read(self, start: Int, stop: Int) -> None:
+        f, kernel = self.function, self.kernel
         if kernel.along_samples:  # interleaved outputs each pass over the whole block
             self.block = f.int(_BLOCK // max([x.step(self.down) or 1 for x in self.read] or [1]))
         else:  # few rows at a time are kinder to the prefetcher; more spare stores of the sums
@@ -163,7 +173,7 @@ class Loops(Addresses):
             (self._strips_down if kernel.along_samples else self._strips_across)(rows)
             at.set(at.int() + rows)
 
-    def _widest(self, run: Axes) -> int:
+    def _lanes(self, run: Axes) -> int:
         """With few sums, twice as many lanes hide the latency of an addition."""
         is_dense = all(x.step(run) in (0, 1) for x in self.read)
         most = 10 if run == self.across and jit.has_feature("avx512f") else 4  # by the registers
@@ -172,7 +182,7 @@ class Loops(Addresses):
     def _strips_down(self, rows: Int) -> None:
         """The lanes are samples."""
         f, names = self.function, list(self.formulas.terms)
-        whole, one = Vectors(f, self._widest(self.down)), Vectors(f, 1)
+        whole, one = Vectors(f, self._lanes(self.down)), Vectors(f, 1)
         with f.range(0, self.columns) as column:
             known = self._invariants(whole, column)
             totals = [f.variable(whole.doubles, ZEROS) for _ in names]
@@ -184,7 +194,7 @@ class Loops(Addresses):
     def _strips_across(self, rows: Int) -> None:
         """The lanes are outputs."""
         f, names = self.function, list(self.formulas.terms)
-        for vectors, column in Vectors(f, self._widest(self.across)).over(self.columns, True):
+        for vectors, column in Vectors(f, self._lanes(self.across)).over(self.columns, True):
             known = self._invariants(vectors, column)
             totals = [f.variable(vectors.doubles, ZEROS) for _ in names]
             done = column * rows
@@ -255,18 +265,19 @@ class Loops(Addresses):
     def _invariants(self, vectors: Vectors, column: Int) -> dict[int, str]:
         known = {}
         for x in self.invariants:
-            address = self._slot(id(x), column)
-            if self.kernel.along_samples:
-                value = vectors.splat("double", vectors.read("double", address))
-            else:
-                value = vectors.read(vectors.doubles, address)
+            value = self._kept(vectors, id(x), column)
             known[id(x)] = vectors.do("!=", value, ZEROS) if x.is_flag else value
         return known
 
-    def _slot(self, key: Any, column: Int) -> Int:
+    def _kept(self, vectors: Vectors, key: Any, column: Int) -> str:
+        if self.kernel.along_samples:
+            return vectors.splat("double", vectors.read("double", self._slot(key, column)))
+        return vectors.read(vectors.doubles, self._slot(key, column))
+
+    def _slot(self, key: Any, column: Int, table: Int | None = None) -> Int:
         group, lane = column // self.together, column % self.together
-        index = group * (len(self.slots) * self.together) + lane + self.together * self.slots[key]
-        return self.scratch + index * 8
+        index = group * (self.depth * self.together) + lane + self.together * self.slots[key]
+        return (table or self.table) + index * 8
 
     def _keep(self, vectors: Vectors, key: Any, column: Int, value: str) -> None:
         vectors.write(vectors.doubles, value, self._slot(key, column))

@@ -1,0 +1,56 @@
+"""A kernel on PyTorch's own threads.
+
+They spin for a while after each of its operations. So they start within microseconds, while other
+threads would have to be woken, and would then compete with them for the cores.
+"""
+
+import ctypes
+import functools
+import struct
+from collections.abc import Callable
+
+from . import jit
+from .builder import Function
+
+_TEAM = struct.Struct("7q")  # the words that come before the kernel's
+
+
+def _member() -> str:
+    """Each thread calls the kernel on a copy of the words, with a job and a scratch of its own."""
+    f = Function()
+    kernel, rank, size, header, count, part, faults = map(f.word, range(7))
+    job, jobs = (f.value(f"call i32 {x.pointer()}()") for x in (rank, size))
+    job, jobs = (f.value(f"zext i32 {x} to i64") for x in (job, jobs))
+    own = f.value(f"alloca i64, i64 {count}")
+
+    def at(words: str, k: object) -> str:
+        return f.value(f"getelementptr i64, ptr {words}, i64 {k}")
+
+    with f.range(0, count) as k:
+        word = f.int(f.value(f"load i64, ptr {at('%words', k + 7)}"))
+        for place, value in enumerate((job, jobs, word + part * job), 1):
+            word = word.where(k.differs_from(header + place), value)
+        f.do(f"store i64 {word}, ptr {at(own, k)}")
+    found = f.value(f"call i64 {kernel.pointer()}(ptr {own})")
+    f.value(f"atomicrmw or ptr {faults.pointer()}, i64 {found} monotonic")
+    return f.text(f.int(0))
+
+
+@functools.cache
+def team(file: str) -> Callable[[int, int, bytes, int, int], int] | None:
+    """A way to run a kernel on the OpenMP that `file` links to, if it has GNU's interface."""
+    library = ctypes.CDLL(file)
+    if not hasattr(library, "GOMP_parallel"):
+        return None
+    parallel = library.GOMP_parallel
+    parallel.argtypes = [ctypes.c_void_p, ctypes.c_char_p, ctypes.c_uint, ctypes.c_uint]
+    functions = (library.omp_get_thread_num, library.omp_get_num_threads)
+    member, rank, size = map(jit.address_of, (jit.compile_function(_member()), *functions))
+
+    def run(kernel: int, header: int, words: bytes, threads: int, part: int) -> int:
+        faults = ctypes.c_int64()
+        first = (kernel, rank, size, header, len(words) // 8, part, ctypes.addressof(faults))
+        parallel(member, _TEAM.pack(*first) + words, threads, 0)
+        return faults.value
+
+    return run
