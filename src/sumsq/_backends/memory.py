@@ -71,7 +71,8 @@ def _name_of(dtype: Any) -> str:
     return "bfloat16" if dtype == BFLOAT16 else dtype.name if dtype.isnative else "swapped"
 
 
-def pattern_of(lengths: Sequence[int]) -> Shape:
+@functools.lru_cache(256)
+def pattern_of(lengths: Shape) -> Shape:
     """Which lengths are equal, and the short ones themselves: (32, 3, 32) gives (8, 3, 8)."""
     return tuple([n if n < SHORT else SHORT + lengths.index(n) for n in lengths])
 

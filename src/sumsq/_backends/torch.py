@@ -154,23 +154,16 @@ class TorchMemory(Memory):
             return None
         last, is_enabled = None, torch.is_grad_enabled()
         kinds: list[Any] = []
-        lengths: list[int] = []
+        lengths: Shape = ()
         try:
             for x in arrays:
                 if type(x) not in _PLAIN or x.is_neg() or not x.data_ptr():
                     return None
-                shape = x.shape
+                if not (is_same := (shape := x.shape) == last):
+                    last, lengths = shape, (*lengths, *shape)
                 layout = x.is_contiguous() or layout_of(shape, x.stride(), 1)
-                if not (is_same := shape == last):
-                    last = shape
-                    lengths += shape
-                kinds += (
-                    x.dtype,
-                    x.device,
-                    is_same or -len(shape),
-                    layout,
-                    is_enabled and x.requires_grad,
-                )
+                is_traced = is_enabled and x.requires_grad
+                kinds += (x.dtype, x.device, is_same or -len(shape), layout, is_traced)
         except RuntimeError:  # sparse, nested or batched, and so without an address or a shape
             return None
         return tuple(kinds), pattern_of(lengths)

@@ -1,6 +1,8 @@
 """Arithmetic on shapes."""
 
 import math
+import operator
+from collections.abc import Callable
 
 from .types import Array, Axes, Shape
 
@@ -13,6 +15,13 @@ def shape_of(x: Array) -> Shape:
 
 def without(shape: Shape, axes: Axes) -> Shape:
     return tuple([n for axis, n in enumerate(shape) if axis not in axes])
+
+
+def picker(axes: Axes) -> Callable[[Shape], Shape]:
+    """The quickest way from a shape to its lengths along these axes."""
+    if axes[1:]:
+        return operator.itemgetter(*axes)
+    return operator.itemgetter(slice(axes[0], axes[0] + 1) if axes else slice(0))
 
 
 def collapsed(shape: Shape, axes: Axes) -> Shape:

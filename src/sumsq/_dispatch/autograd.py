@@ -114,7 +114,8 @@ class _WithScale:
     score: Finish
 
     def __call__(self, library: Library, squares: Arrays, given: Arrays) -> Arrays:
-        return self.score(library, squares, given) | {k: squares[k] for k in ("total", "weight")}
+        scale = library.stack_last([squares["total"], squares["weight"]], (2,))
+        return self.score(library, squares, given) | {"scale": scale}
 
 
 class Loss:
@@ -143,7 +144,7 @@ class Loss:
         return results
 
     def gradient_of(self, arrays: Sequence[Array], slope: Array) -> Array:
-        """`arrays` are the samples' own, and then the mean square and the weight."""
+        """`arrays` are the samples' own, and then the scale."""
         arrays = [*arrays, slope]  # saved tensors may come back in another layout
         if torch.is_grad_enabled() or (kind := self.engine.memory.kind_of(arrays)) is None:
             found = self.engine.others.map(self.gradient, self._samples(arrays), "y_pred")
@@ -160,10 +161,9 @@ class Loss:
             for own in self.long_axes
         ]
         own = dict(zip(self.form.arrays, map(torch.reshape, arrays, placed), strict=True))
-        per_output = [x.reshape(collapsed(shape, self.form.axes)) for x in arrays[-3:]]
-        return self.form.with_arrays(
-            own, dict(zip(("total", "weight", "slope"), per_output, strict=True))
-        )
+        outputs = collapsed(shape, self.form.axes)
+        given = {"scale": arrays[-2].reshape(*outputs, 2), "slope": arrays[-1].reshape(outputs)}
+        return self.form.with_arrays(own, given)
 
 
 class _Loss(torch.autograd.Function):  # type: ignore[misc]
@@ -172,7 +172,7 @@ class _Loss(torch.autograd.Function):  # type: ignore[misc]
         context: Any, y_pred: Array, loss: Loss, arrays: list[Array], known: Arrays
     ) -> Array:
         context.loss = loss
-        _save(context, [*arrays[: len(loss.long_axes)], known["total"], known["weight"]])
+        _save(context, [*arrays[: len(loss.long_axes)], known["scale"]])
         return known[loss.name]
 
     @staticmethod

@@ -14,8 +14,8 @@ import numpy as np
 from .._backends import NUMPY, library_of
 from .._backends.memory import pattern_of
 from .._base.interrupts import imported
-from .._base.shapes import collapsed, without
-from .._base.types import Array, Arrays
+from .._base.shapes import collapsed, picker, without
+from .._base.types import Array, Arrays, Shape
 from .._inputs.arguments import prepare
 from .._inputs.placing import samples_of
 from .._stats import reports, streaming
@@ -61,7 +61,7 @@ def planned(
     if groups is not None or num_groups is not None:
         if groups is None or type(num_groups) is not int:
             return None
-        given = given, pattern_of([num_groups, *[n for x in arrays for n in x.shape]])
+        given = given, pattern_of((num_groups, *[n for x in arrays for n in x.shape]))
     key = (report, axis, type(axis), nan_policy, pooled, type(pooled), given, kind)
     try:
         plan = routes.plans[key]
@@ -129,15 +129,13 @@ def _plan(report: Report, arrays: list[Array], options: tuple[Any, ...], state: 
     plan = functools.partial(_unwrapped, plan) if library is NUMPY else plan
     if not layout.pooled or samples.groups:
         return plan
-    return functools.partial(
-        _unless_many, plan, without(tuple(range(len(layout.shape))), layout.axes)
-    )
+    outputs = without(tuple(range(len(layout.shape))), layout.axes)
+    return functools.partial(_unless_many, plan, picker(outputs))
 
 
 def _unwrapped(plan: Any, *arguments: Any) -> Arrays:
     return {name: NUMPY.unwrap(x) for name, x in plan(*arguments).items()}
 
 
-def _unless_many(plan: Any, outputs: tuple[int, ...], arrays: Sequence[Array]) -> Any:
-    shape = arrays[0].shape
-    return None if routes.are_many([shape[axis] for axis in outputs]) else plan(arrays)
+def _unless_many(plan: Any, outputs_of: Callable[[Shape], Shape], arrays: Sequence[Array]) -> Any:
+    return None if routes.are_many(outputs_of((*arrays[0].shape,))) else plan(arrays)

@@ -14,7 +14,7 @@ import numpy as np
 
 from .._backends.memory import SHORT, Memory, pattern_of
 from .._base.samples import Samples, label_error, weight_error
-from .._base.shapes import without
+from .._base.shapes import picker, without
 from .._base.types import Array, Arrays, Axes, Shape
 from .._stats.means import Means
 from .._stats.statistic import Finish, Statistic, as_it_is, as_samples, product
@@ -101,22 +101,17 @@ class Compiled(Engine):
     ) -> Plan:
         space = space_of(self.memory, samples, arrays, tuple(arrays[0].shape[:ndim]))
         run = Stage(self, space, None, finish, None, ()).run
-        return lambda arrays: run(self.memory.words(arrays), arrays[0].shape[:ndim], 1, arrays)
+        return lambda arrays: run(self.memory.words(arrays), (*arrays[0].shape,)[:ndim], 1, arrays)
 
     def plan_map(
         self, samples: Samples, arrays: Sequence[Array], statistic: Statistic, like: str | None
     ) -> Plan:
-        memory, model = self.memory, None if like is None else list(samples.arrays).index(like)
-
-        def empty(arrays: Sequence[Array]) -> Array:
-            return (
-                memory.empty(arrays[0].shape) if model is None else memory.empty_like(arrays[model])
-            )
-
+        memory, model = self.memory, 0 if like is None else list(samples.arrays).index(like)
+        empty = memory.empty_like if like else lambda x: memory.empty(x.shape)
         space = space_of(self.memory, samples, arrays, samples.shape)
         stage = Stage(self, space, statistic, as_it_is, None, ())
         terms = {k: product(x) for k, x in stage.formulas.terms.items() if k != "weight"}
-        example = empty(arrays)
+        example = empty(arrays[model])
         starts = [space.words + k * (1 + example.ndim) for k in range(len(terms) + 1)]
         places = [_place(memory, example, word, samples.shape, len(space.shape)) for word in starts]
         maps = list(zip(places, terms.values(), strict=False))
@@ -125,8 +120,10 @@ class Compiled(Engine):
         )
 
         def plan(arrays: Sequence[Array]) -> Arrays:
-            results = {name: empty(arrays) for name in terms}
-            shape, held = arrays[0].shape, (*arrays, *results.values())
+            results = {}
+            for name in terms:
+                results[name] = empty(arrays[model])
+            shape, held = (*arrays[0].shape,), (*arrays, *results.values())
             launch(memory.words(held), stage.shares(shape, 64), shape, held)
             return results
 
@@ -221,16 +218,12 @@ class Stage:
             if name not in self.rows
         ]
         self.kernel = self._arranged(self.allocations, None)
+        self._outputs_of = picker(self.kept)
         self._makers = functools.lru_cache(16)(self._makers_for)
 
-    def _outputs_of(self, shape: Shape) -> Shape:
-        return tuple([shape[axis] for axis in self.kept])
-
     def plan(self, arrays: Sequence[Array], *groups: int) -> Arrays:
-        engine, shape = self.engine, arrays[0].shape
-        return self.run(
-            engine.memory.words(arrays), (*groups, *shape), engine.launches(shape), arrays
-        )
+        engine, shape = self.engine, (*groups, *arrays[0].shape)
+        return self.run(engine.memory.words(arrays), shape, engine.launches(shape), arrays)
 
     def run(self, words: list[int], shape: Shape, launches: int, held: Any) -> Arrays:
         memory, outputs = self.engine.memory, self._outputs_of(shape)

@@ -24,6 +24,8 @@ def _operator(operation: str, *, swap: bool = False) -> Callable[..., Any]:
         if any(isinstance(x, Fields) for x in operands):
             return np.frompyfunc(apply, len(operands), 1)(*operands)
         found = tuple(map(as_expression, operands[::-1] if swap else operands))
+        if operation == "*" and [x.source for x in found[0].operands[1:]] == [1, 0]:
+            return _operator("where")(found[0].operands[0], found[1], 0.0)  # a mask's weight
         return Expression(operation, found, is_flag=operation in FLAG_OPERATIONS)
 
     return apply

@@ -105,6 +105,15 @@ class Kernel(NamedTuple):
             x for _, x in self.maps
         ]
 
+    def counts(self) -> Expression | None:
+        """Whether a sample counts, if that is the same for the outputs that lie beside it."""
+        (weight,) = self.formulas.terms.get("weight", [None])
+        if weight is None or not weight.operands or self.along_samples:
+            return None
+        found = [x.source for x in in_order(weight.operands[:1]) if x.operation == "load"]
+        is_alike = all(x in self.places() and not x.stride(self.outputs[-1]) for x in found)
+        return weight.operands[0] if is_alike else None
+
     def places(self) -> list[Place]:
         """Those that a pass reads."""
         found = in_order(self.per_sample(), map(id, self.invariants()))

@@ -43,12 +43,16 @@ class Gradient(Statistic):
 
 @dataclass(frozen=True)
 class ScoreGradient(Gradient):
-    """Of `slope * sign * FVU` in the predictions: -2 (wᵢ / W) eᵢ / variance; 0 if undefined."""
+    """Of `slope * sign * FVU` in the predictions: -2 (wᵢ / W) eᵢ / variance; 0 if undefined.
+
+    The fields of the given "scale" are that variance and W.
+    """
 
     sign: float
 
     def terms(self, library: Library, sample: Sample, given: Arrays) -> Terms:
-        is_defined = in_range(library, given["total"])
-        slope = -2 * self.sign * given["slope"] / library.where(is_defined, given["total"], 1.0)
-        slopes = {"slope_raw_error": library.where(is_defined, slope, 0.0)}
-        return super().terms(library, sample, given | slopes)
+        total, weight = given["scale"][..., 0][()], given["scale"][..., 1][()]
+        is_defined = in_range(library, total)
+        slope = -2 * self.sign * given["slope"] / library.where(is_defined, total, 1.0)
+        own = {"slope_raw_error": library.where(is_defined, slope, 0.0), "weight": weight}
+        return super().terms(library, sample, own)

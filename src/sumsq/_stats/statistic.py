@@ -75,7 +75,10 @@ class Statistic:
     """
 
     def terms(self, library: Library, sample: Sample, given: Arrays) -> Terms:
-        """`given` has the values of the sample's output: its centre, if the statistic has one."""
+        """`given` has the values of the sample's output: its centre, if the statistic has one.
+
+        A term must be 0 for a sample that does not count, which an engine may skip.
+        """
         raise NotImplementedError
 
     def summarize(self, library: Library, sums: Arrays, centre: Arrays) -> Arrays:

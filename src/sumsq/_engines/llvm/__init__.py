@@ -55,14 +55,13 @@ class Llvm(Compiled):
     def shares(self, stage: Stage, samples: int, outputs: int, groups: int, launches: int) -> int:
         kernel, size = stage.kernel, samples * outputs
         tasks = min(256, size // self.task) if size >= 4 * self.task else 1
-        for_threads = min(
-            tasks // -(-outputs // _WIDE),
-            max(_MOST_SUMMARIES // (outputs * groups), 1 + bool(kernel.labels)),
-            samples // max(256, 16 * groups),
-        )
+        most = min(_MOST_SUMMARIES // outputs, samples // 256)
         # No sum may take more than a few thousand additions one after another.
-        is_short = kernel.labels or (kernel.along_samples and len(kernel.samples) == 1)
-        longest = max(2**22 if is_short else 2**15, 1024 * groups)
+        longest = 2**22 if kernel.along_samples and len(kernel.samples) == 1 else 2**15
+        if kernel.labels:  # each share has a table for each group, and keeps its sums short
+            is_narrow = outputs <= _NARROW and samples >= 32 * groups
+            most, longest = max(min(most // groups, 16), 1 + is_narrow), max(2**22, 1024 * groups)
+        for_threads = min(tasks // -(-outputs // _WIDE), most)
         return max(-(-samples // longest), 2 ** for_threads.bit_length() // 2)  # to split evenly
 
     def compile(self, kernel: Kernel) -> Launch:

@@ -49,6 +49,12 @@ class Function:
         variable.set(value)
         return variable
 
+    def integers(self, count: Any) -> "Int":
+        """The address of so many, on the stack."""
+        name = f"%v{next(self._numbers)}"
+        self._entry[f"{name} = alloca [{count} x i64]"] = None
+        return self.int(self.value(f"ptrtoint ptr {name} to i64"))
+
     @contextlib.contextmanager
     def when(self, condition: str) -> Iterator[None]:
         body, after = (f"b{next(self._numbers)}" for _ in range(2))
@@ -113,8 +119,8 @@ class Int:
     def __lt__(self, other: Any) -> str:
         return self.function.value(f"icmp slt i64 {self}, {other}")
 
-    def differs_from(self, other: Any) -> str:
-        return self.function.value(f"icmp ne i64 {self}, {other}")
+    def equals(self, other: Any) -> str:
+        return self.function.value(f"icmp eq i64 {self}, {other}")
 
     def where(self, condition: str, other: Any) -> "Int":
         chosen = self.function.value(f"select i1 {condition}, i64 {self}, i64 {other}")
@@ -127,6 +133,15 @@ class Int:
         """`ceil(self / size)`."""
         parts: Int = (self + size - 1) // size
         return parts
+
+    def __getitem__(self, index: Any) -> "Int":
+        """Of the integers at this address."""
+        return self.function.int(
+            self.function.value(f"load i64, ptr {(self + index * 8).pointer()}")
+        )
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self.function.do(f"store i64 {value}, ptr {(self + index * 8).pointer()}")
 
     def pointer(self) -> str:
         return self.function.value(f"inttoptr i64 {self} to ptr")

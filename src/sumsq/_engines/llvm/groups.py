@@ -15,6 +15,8 @@ from .loops import Loops
 from .vectors import ZEROS, Vectors, element_of
 
 _RUN = 1024  # samples
+_LISTED = 256  # rows
+_ALIKE = 24  # neighbours of one group that are worth adding up first
 
 
 class GroupLoops(Loops):
@@ -26,6 +28,7 @@ class GroupLoops(Loops):
         formulas = kernel.formulas._replace(terms=terms)
         super().__init__(kernel._replace(formulas=formulas), kernel.along_samples)
         self.labels, self.groups = kernel.labels, self.length(GROUPS)
+        self.tables: list[Int] = []  # of each lane, where those differ
         self.scratch = self.function.word(kernel.header + 3)
 
     def _table(self, group: Int) -> Int:
@@ -44,6 +47,9 @@ class GroupLoops(Loops):
         has_runs = f.int(_RUN) < size
         with f.range(self.groups, (tables * 2).where(has_runs, tables)) as other:
             self._move(other, None)
+        if not self.kernel.along_samples:
+            with f.range(0, tables) as group:
+                self._head(group)[0] = -1
         few = (self.groups * (16 * _RUN) // (size + 1) + 16).at_most(_RUN)  # 16 for each group
         with f.range(start, stop, _RUN) as first:
             rows = (stop - first).at_most(few.where(now < ALL, _RUN))
@@ -72,6 +78,29 @@ class GroupLoops(Loops):
                 vectors.write(vectors.doubles, ZEROS, address)
 
     def _strips_down(self, rows: Int) -> None:
+        """Where labels are sorted, each sample would wait for the sums of the one before."""
+        f, corner, stride = self.function, self.block_at, self.strides[self.labels][0]
+        done = f.variable("i64", 0)
+        with f.repeat_while(lambda: done.int() < rows):
+            self.block_at = {x: at + done.int() * self.strides[x][0] for x, at in corner.items()}
+            first, left, alike = self.block_at[self.labels], rows - done.int(), f.variable("i64", 1)
+            group = self._group(first)
+
+            def continues() -> str:
+                following = self._group(first + alike.int().at_most(left - 1) * stride)
+                return following.where(alike.int() < left, -1).equals(group)
+
+            with f.repeat_while(continues):
+                alike.set(alike.int() + 1)
+            with f.when(f.int(_ALIKE - 1) < alike.int()):
+                self.table, self.tables = self._table(group), []
+                super()._strips_down(alike.int())
+            with f.when(alike.int() < _ALIKE):
+                alike.set(left.at_most(8 * _ALIKE))
+                self._scatter(alike.int())
+            done.set(done.int() + alike.int())
+
+    def _scatter(self, rows: Int) -> None:
         """The lanes are samples, each with a table of its own."""
         f, four, names = self.function, Vectors(self.function, 4), list(self.formulas.terms)
         first, stride = self.block_at[self.labels], self.strides[self.labels][0]
@@ -91,25 +120,38 @@ class GroupLoops(Loops):
                         four.add_to(self._slot(("sum", names[k]), column, table), terms)
 
     def _kept(self, vectors: Vectors, key: Any, column: Int) -> str:
-        if not self.kernel.along_samples:
+        if not self.tables:
             return super()._kept(vectors, key, column)
         return vectors.gather("double", [self._slot(key, column, table) for table in self.tables])
 
+    def _rows_at_once(self) -> Int:
+        return (
+            self.block if self.kernel.along_samples else (self.block * self.groups).at_most(_LISTED)
+        )
+
     def _strips_across(self, rows: Int) -> None:
-        """The lanes are outputs. Neighbouring rows of one group go together."""
-        f, corner, stride = self.function, self.block_at, self.strides[self.labels][0]
-        first, group = f.variable("i64", 0), f.variable("i64", self._group(corner[self.labels]))
-        with f.range(1, rows + 1) as row:
-            label = corner[self.labels] + row.at_most(rows - 1) * stride
-            following = self._group(label).where(row < rows, -1)
-            with f.when(following.differs_from(group.int())):
-                self.block_at = {
-                    x: at + first.int() * self.strides[x][0] for x, at in corner.items()
-                }
-                self.table = self._table(group.int())
-                super()._strips_across(row - first.int())
-                first.set(row)
-                group.set(following)
+        """The lanes are outputs. A list links the rows of each group, which then go together."""
+        f, labels, stride = self.function, self.block_at[self.labels], self.strides[self.labels][0]
+        after, picked = f.integers(_LISTED), f.integers(_LISTED)
+        with f.range(0, rows) as k:
+            row = rows - k - 1
+            head = self._head(self._group(labels + row * stride))
+            after[row], head[0] = head[0], row
+        with f.range(0, rows) as first:
+            group = self._group(labels + first * stride)
+            self.table, head = self._table(group), self._head(group)
+            with f.repeat_while(lambda: f.int(-1) < head[0]):
+                count = f.variable("i64", 0)
+                with f.repeat_while(
+                    lambda: f.int(-1) < head[0].where(count.int() < self.block, -1)
+                ):
+                    self._pick(head[0], picked, count)
+                    head[0] = after[head[0]]
+                self._strips_of(count.int(), picked)
+
+    def _head(self, group: Int) -> Int:
+        """Where a group's first row is, in the spare slot of its table; -1 for none."""
+        return self._table(group) + 8 * self.together * len(self.slots)
 
     def _group(self, address: Int) -> Int:
         f, element = self.function, element_of(self.labels)

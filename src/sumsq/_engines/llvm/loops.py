@@ -14,7 +14,7 @@ from ..._base.types import Axes
 from ..expression import Expression
 from ..kernel import A_FEW, ALL, BAD_WEIGHT, ITEMSIZES, LAST_ROUND, ONE_SAMPLE, Kernel, Place
 from . import jit
-from .builder import Function, Int
+from .builder import Function, Int, Variable
 from .vectors import ZEROS, Vectors
 
 _BLOCK = 4096  # elements, which stay in the first cache
@@ -62,6 +62,7 @@ class Loops(Addresses):
     def __init__(self, kernel: Kernel, is_scalar: bool = False) -> None:
         super().__init__(kernel)
         self.formulas, self.invariants = kernel.formulas, kernel.invariants()
+        self.counts = kernel.counts()
         self.down, self.across = kernel.samples[-1], kernel.outputs[-1]
         # The outputs in a vector, and those whose slots lie side by side
         self.lanes, self.together = (1, 1) if is_scalar or not self.across else (8, 16)
@@ -70,7 +71,8 @@ class Loops(Addresses):
         self.slots: dict[Any, int] = {slot: k for k, slot in enumerate(slots)}
         for x in self.invariants:
             self.slots[id(x)] = self.slots.get((x.operation, x.source), len(self.slots))
-        self.depth = -(-len(self.slots) // 4) * 4 or 4  # doubles for each output
+        spare = bool(kernel.labels and not kernel.along_samples)
+        self.depth = -(-(len(self.slots) + spare) // 4) * 4 or 4  # doubles for each output
         self.read = kernel.places() + [kernel.labels] * bool(kernel.labels)
 
     def widest(self, outputs: int, doubles: int) -> int:
@@ -168,10 +170,13 @@ class Loops(Addresses):
         with f.repeat_while(lambda: at.int() < stop):
             indices = self.unravel(at.int(), kernel.samples)
             rows = (self.length(self.down) - indices[self.down]).at_most(stop - at.int())
-            rows = rows.at_most(self.block)
+            rows = rows.at_most(self._rows_at_once())
             self.block_at = {x: self.moved(x, corners[x], indices) for x in places}
             (self._strips_down if kernel.along_samples else self._strips_across)(rows)
             at.set(at.int() + rows)
+
+    def _rows_at_once(self) -> Int:
+        return self.block
 
     def _lanes(self, run: Axes) -> int:
         """With few sums, twice as many lanes hide the latency of an addition."""
@@ -193,16 +198,43 @@ class Loops(Addresses):
 
     def _strips_across(self, rows: Int) -> None:
         """The lanes are outputs."""
+        if self.counts is None:
+            return self._strips_of(rows, None)
+        picked, count = self.function.integers(_BLOCK), self.function.variable("i64", 0)
+        with self.function.range(0, rows) as row:
+            self._pick(row, picked, count)
+        self._strips_of(count.int(), picked)
+
+    def _pick(self, row: Int, picked: Int, count: Variable) -> None:
+        """List a row of the block if it counts. The others are never read."""
+        f, one = self.function, Vectors(self.function, 1)
+        picked[count.int()], step = row, f.int(1)
+        if self.counts is not None:
+
+            def load(x: Expression) -> str:
+                return one.load(
+                    x.source, self.block_at[x.source] + row * self.strides[x.source][0], 0, 0
+                )
+
+            step = f.int(0).where(one.fails(*one.evaluate([self.counts], {}, load)), 1)
+        count.set(count.int() + step)
+
+    def _strips_of(self, rows: Int, picked: Int | None) -> None:
+        """Of the first rows of the block, or of those that were picked."""
         f, names = self.function, list(self.formulas.terms)
-        for vectors, column in Vectors(f, self._lanes(self.across)).over(self.columns, True):
-            known = self._invariants(vectors, column)
-            totals = [f.variable(vectors.doubles, ZEROS) for _ in names]
-            done = column * rows
-            self.upcoming = (rows + done // self.columns, done % self.columns)
-            with f.range(0, rows) as row:
-                self._per_sample(vectors, row, column, known, totals)
-            for name, total in zip(names, totals, strict=True):
-                vectors.add_to(self._slot(("sum", name), column), total.get())
+        with f.when(f.int(0) < rows):
+            following = picked[rows - 1] + 1 if picked else rows
+            for vectors, column in Vectors(f, self._lanes(self.across)).over(self.columns, True):
+                known = self._invariants(vectors, column)
+                known[id(self.counts)] = vectors.constant("i1", [1] * vectors.lanes)
+                totals = [f.variable(vectors.doubles, ZEROS) for _ in names]
+                done = column * rows
+                later = (following + done // self.columns, done % self.columns)
+                with f.range(0, rows) as k:
+                    self.upcoming = (later[0], later[1] + k * vectors.lanes)
+                    self._per_sample(vectors, picked[k] if picked else k, column, known, totals)
+                for name, total in zip(names, totals, strict=True):
+                    vectors.add_to(self._slot(("sum", name), column), total.get())
 
     def _per_sample(
         self, vectors: Vectors, row: Int, column: Int, known: dict[int, str], totals: list[Any]
@@ -226,7 +258,7 @@ class Loops(Addresses):
                 if not along:  # the next block, in the order of its memory
                     later_row, later_column = self.upcoming
                     ahead = self.block_at[x.source] + later_row * self.strides[x.source][0]
-                    ahead += (later_column + row * vectors.lanes) * stride
+                    ahead += later_column * stride
                 for line in range(0, vectors.lanes * size, 64):
                     vectors.prefetch(ahead.where(self.is_large, address) + line, 2 if along else 3)
             return vectors.load(x.source, address, step, stride)

@@ -21,17 +21,11 @@ def _member() -> str:
     kernel, rank, size, header, count, part, faults = map(f.word, range(7))
     job, jobs = (f.value(f"call i32 {x.pointer()}()") for x in (rank, size))
     job, jobs = (f.value(f"zext i32 {x} to i64") for x in (job, jobs))
-    own = f.value(f"alloca i64, i64 {count}")
-
-    def at(words: str, k: object) -> str:
-        return f.value(f"getelementptr i64, ptr {words}, i64 {k}")
-
+    own = f.int(f.value(f"ptrtoint ptr {f.value(f'alloca i64, i64 {count}')} to i64"))
     with f.range(0, count) as k:
-        word = f.int(f.value(f"load i64, ptr {at('%words', k + 7)}"))
-        for place, value in enumerate((job, jobs, word + part * job), 1):
-            word = word.where(k.differs_from(header + place), value)
-        f.do(f"store i64 {word}, ptr {at(own, k)}")
-    found = f.value(f"call i64 {kernel.pointer()}(ptr {own})")
+        own[k] = f.int(f.value("ptrtoint ptr %words to i64"))[k + 7]
+    own[header + 1], own[header + 2], own[header + 3] = job, jobs, own[header + 3] + part * job
+    found = f.value(f"call i64 {kernel.pointer()}(ptr {own.pointer()})")
     f.value(f"atomicrmw or ptr {faults.pointer()}, i64 {found} monotonic")
     return f.text(f.int(0))
 
