@@ -110,3 +110,40 @@ def test_a_batch_takes_only_planned_kernels(name, monkeypatch):
     for x in (pred, pred.clone().requires_grad_()):
         metric.update(x, y)
         assert metric(x, y).requires_grad == x.requires_grad
+
+
+@pytest.mark.parametrize("name", ["FVU", "R2", *NAMES])
+@pytest.mark.parametrize("needs_gradient", [False, True])
+def test_forward_reads_a_batch_once(name, needs_gradient, monkeypatch):
+    pytest.importorskip("llvmlite")
+    from sumsq._engines.compiled import Stage
+
+    metric, (pred, y) = getattr(sumsq.torchmetrics, name)(), data(24, 3)
+    metric.update(pred[:10], y[:10])
+    reads, plan = [], Stage.run
+    monkeypatch.setattr(Stage, "run", lambda *given: reads.append(given[2]) or plan(*given))
+    metric(pred[10:].requires_grad_(needs_gradient), y[10:])
+    assert reads.count((14, 3)) == 1
+    assert (metric.update_count, metric.moments.requires_grad) == (2, False)
+    expected = exact.decompose(y.numpy(), pred.numpy())
+    assert_close(metric.state().decompose().fvu_noise.numpy(), expected["fvu_noise"], 1e-12)
+
+
+@pytest.mark.parametrize("pooled", [False, True])
+def test_batches_with_groups_take_only_planned_kernels(pooled, monkeypatch):
+    pytest.importorskip("llvmlite")
+    metric, (pred, y) = sumsq.torchmetrics.FVU(num_groups=2, pooled=pooled), data(36, 3)
+    groups = torch.arange(36) % 2
+
+    def expected(rows):
+        own = [[x[rows][k::2].numpy() for x in (y, pred)] for k in (0, 1)]
+        return [exact.decompose(*x, pooled=pooled)["fvu"] for x in own]
+
+    metric.update(pred[:12], y[:12], groups=groups[:12])
+    monkeypatch.setattr("sumsq._metrics.prepare", None)
+    metric.update(pred[12:24], y[12:24], groups=groups[12:24])
+    found = metric(pred[24:], y[24:], groups=groups[24:])
+    assert_close(found.numpy(), expected(slice(24, None)), 1e-12)
+    with pytest.raises(ValueError, match="outside range"):
+        metric(pred[24:], y[24:], groups=groups[24:] + 1)
+    assert_close(metric.compute().numpy(), expected(slice(None)), 1e-12)

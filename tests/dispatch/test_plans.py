@@ -50,6 +50,14 @@ def test_a_known_kind_hides_no_bad_argument(xp):
             )
 
 
+def test_a_known_kind_hides_no_wrong_number_of_groups(xp):
+    y, labels = integers((40, 3)), np.arange(40) % 9
+    xp.fvu(y, y, groups=labels, num_groups=9, baseline=integers((9, 3)))
+    for rows, count in ((9, 10), (10, 9), (9, 9.0)):
+        with pytest.raises((ValueError, TypeError), match=r"baseline has shape|must be an int"):
+            xp.fvu(y, y, groups=labels, num_groups=count, baseline=integers((rows, 3)))
+
+
 @given(data=st.data())
 def test_views_of_any_size_share_plans_rightly(xp, data):
     """The examples run one after another, and so meet the plans that the earlier ones left."""

@@ -137,7 +137,8 @@ def test_a_troubled_installation_gives_the_right_answer(trouble, tmp_path, monke
         {trouble}
         import numpy as np, sumsq
         y = np.tile([1.0, 2, 3, 4], 500_000)
-        print(sumsq.fvu(y, y + 1), ".zip" in sumsq.__file__, bool(sumsq._engines.compiled._plans))
+        fvu, compiled = sumsq.fvu(y, y + 1), sumsq._engines.llvm.jit._compile.cache_info().currsize
+        print(fvu, ".zip" in sumsq.__file__, compiled > 1)
     """
     fvu, is_zipped, is_compiled = run_python(script).split()
     assert_close(float(fvu), 0.8, 1e-12)

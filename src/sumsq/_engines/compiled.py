@@ -109,7 +109,7 @@ class Compiled(Engine):
         memory, model = self.memory, 0 if like is None else list(samples.arrays).index(like)
         empty = memory.empty_like if like else lambda x: memory.empty(x.shape)
         space = space_of(self.memory, samples, arrays, samples.shape)
-        stage = Stage(self, space, statistic, as_it_is, None, ())
+        stage = Stage(self, space, statistic, _nothing, None, ())
         terms = {k: product(x) for k, x in stage.formulas.terms.items() if k != "weight"}
         example = empty(arrays[model])
         starts = [space.words + k * (1 + example.ndim) for k in range(len(terms) + 1)]
@@ -128,6 +128,10 @@ class Compiled(Engine):
             return results
 
         return plan
+
+
+def _nothing(*arguments: Any) -> Arrays:
+    return {}
 
 
 def space_of(memory: Memory, samples: Samples, arrays: Sequence[Array], shape: Shape) -> Space:

@@ -55,11 +55,13 @@ class Llvm(Compiled):
     def shares(self, stage: Stage, samples: int, outputs: int, groups: int, launches: int) -> int:
         kernel, size = stage.kernel, samples * outputs
         tasks = min(256, size // self.task) if size >= 4 * self.task else 1
+        if not kernel.stores:  # a map, whose shares need no combining
+            tasks = min(256, size // _ALONE)
         most = min(_MOST_SUMMARIES // outputs, samples // 256)
         # No sum may take more than a few thousand additions one after another.
         longest = 2**22 if kernel.along_samples and len(kernel.samples) == 1 else 2**15
         if kernel.labels:  # each share has a table for each group, and keeps its sums short
-            is_narrow = outputs <= _NARROW and samples >= 32 * groups
+            is_narrow = outputs <= _NARROW and samples >= 8 * groups
             most, longest = max(min(most // groups, 16), 1 + is_narrow), max(2**22, 1024 * groups)
         for_threads = min(tasks // -(-outputs // _WIDE), most)
         return max(-(-samples // longest), 2 ** for_threads.bit_length() // 2)  # to split evenly
@@ -95,7 +97,7 @@ class Llvm(Compiled):
                 return run(0)
             workers = min(threads.count(), size // (2 * self.task))
             jobs = max(4 * workers, size // _LONGEST_JOB)
-            found = threads.map_jobs(functools.partial(run, jobs=jobs), range(jobs), workers)
+            found: list[int] = threads.map_jobs(functools.partial(run, jobs=jobs), range(jobs), workers)
             return functools.reduce(operator.or_, found)
 
         return launch

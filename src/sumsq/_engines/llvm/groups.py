@@ -44,24 +44,22 @@ class GroupLoops(Loops):
     def _round(self, start: Int, stop: Int, now: Int) -> None:
         f, size, tables = self.function, stop - start, self.groups + 1
         self._clear(size)
-        has_runs = f.int(_RUN) < size
-        with f.range(self.groups, (tables * 2).where(has_runs, tables)) as other:
-            self._move(other, None)
+        self._move(self.groups, None)
         if not self.kernel.along_samples:
             with f.range(0, tables) as group:
                 self._head(group)[0] = -1
         few = (self.groups * (16 * _RUN) // (size + 1) + 16).at_most(_RUN)  # 16 for each group
-        with f.range(start, stop, _RUN) as first:
-            rows = (stop - first).at_most(few.where(now < ALL, _RUN))
-            self._read(first, first + rows)
-            with f.when(has_runs):
-                drawn = self.unravel(
-                    first + first * 0x2545F4914F6CDD1D // 2**40 % rows, self.kernel.samples
-                )
-                owner = self._group(self.moved(self.labels, self.origin(self.labels), drawn))
-                self._move(owner, owner + tables)
-        with f.range(0, tables.where(has_runs, 0)) as group:
-            self._move(group + tables, group)
+        for step in ("clear", "read", "return"):  # only the second tables that are drawn
+            with f.range(start, stop, _RUN) as first:
+                rows = (stop - first).at_most(few.where(now < ALL, _RUN))
+                if step == "read":
+                    self._read(first, first + rows)
+                with f.when(first + _RUN < stop):
+                    drawn = first + first * 0x2545F4914F6CDD1D // 2**40 % rows
+                    indices = self.unravel(drawn, self.kernel.samples)
+                    own = self._group(self.moved(self.labels, self.origin(self.labels), indices))
+                    moves = {"clear": (own + tables, None), "read": (own, own + tables)}
+                    self._move(*moves.get(step, (own + tables, own)))
         with Loops._each_vector(self) as (vectors, column):
             address = self._slot(("sum", "weight"), column, self._table(self.groups))
             is_clean = vectors.do("==", vectors.read(vectors.doubles, address), ZEROS)

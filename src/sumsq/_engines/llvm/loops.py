@@ -72,8 +72,8 @@ class Loops(Addresses):
         for x in self.invariants:
             self.slots[id(x)] = self.slots.get((x.operation, x.source), len(self.slots))
         spare = bool(kernel.labels and not kernel.along_samples)
-        self.depth = -(-(len(self.slots) + spare) // 4) * 4 or 4  # doubles for each output
-        self.read = kernel.places() + [kernel.labels] * bool(kernel.labels)
+        self.depth = len(self.slots) + spare or 1  # doubles for each output
+        self.read = kernel.places() + ([kernel.labels] if kernel.labels else [])
 
     def widest(self, outputs: int, doubles: int) -> int:
         """The width of a tile for so many outputs, or for as many as fit in so many doubles."""
