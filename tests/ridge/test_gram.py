@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import refits
 from backends import only
+from exact import assert_close
 from processes import run_python
 from refits import ALPHAS, check, kfold, problem
 from shared import ROOT
@@ -306,3 +307,16 @@ def test_docstring_examples(kind):
     pytest.importorskip("pandas")
     outcome = doctest.testmod(sys.modules[kind.__module__])
     assert (outcome.attempted > 0, outcome.failed) == (True, 0)
+
+
+@pytest.mark.parametrize("features", [2, 40])
+def test_heavy_samples_far_from_the_others_cost_no_digits(features):
+    """They are not among the rows from which the pivots are guessed."""
+    x = np.random.default_rng(0).integers(0, 9, (5000, features)) + 0.0
+    x[1::2] += 2.0**30
+    weights = np.where(np.arange(5000) % 2, 1.0, 2.0**-200)
+    picked = np.arange(5000) % 79 != 0
+    weights[~picked], x[~picked] = 2.0**-200, 0
+    heavy = x[weights == 1] - 2**30
+    found = sumsq.gram(x, x[:, :1], weights=weights).to_dict()
+    assert_close(np.diagonal(found["xx"][0]), len(heavy) * heavy.var(0), 1e-12)

@@ -9,12 +9,16 @@ from .._backends import NUMPY, Library
 from .._base.samples import is_weighting, weight_error
 from .._base.types import Array, Arrays
 from .._dispatch import routes
+from .._linear import factor
 from .._linear.operands import by_whole_rows
+from .._linear.products import Guess, by_blocks
 from .._stats.statistic import Sample
 from . import products
 from .arguments import Plan, as_rows
 
 _LABELS_AT_ONCE = 2**18
+_PROBE = 64  # rows, from which the pivots come
+_MAX_PASSES = 4  # each takes a pivot some 15 digits closer; more than one is rare
 
 
 def state_of(library: Library, operands: Arrays, *, plan: Plan, owner: Library) -> Arrays:
@@ -75,10 +79,10 @@ def of_rows(library: Library, rows: Arrays, groups: int) -> Arrays:
     (size, features), targets = rows["x"].shape, rows["y"].shape[1]
     if size == 0:
         return products.empty(library, groups, features, targets)
-    # Enough rows that the products of a block outlast its merge.
-    length = max(min(4 * features, 4096), 256)
     if library is NUMPY:
-        return _on_host(rows, groups, max(length, 2**18 // (features + targets)))
+        states = (_on_host(block, groups) for block in NUMPY.chunks(rows, _LABELS_AT_ONCE))
+        return functools.reduce(lambda *pair: products.merge(NUMPY, pair), states)
+    length = max(min(4 * features, 4096), 256)  # so that a block's products outlast its merge
     most = 2**22 if library.is_double else 2**16  # terms of one dot product
     length = max(
         4 * groups * length, min(int(min(library.chunk, 2**25)) // (features + targets), most)
@@ -95,43 +99,53 @@ def of_rows(library: Library, rows: Arrays, groups: int) -> Arrays:
     return state
 
 
-@np.errstate()  # restores the buffer size
-def _on_host(rows: Arrays, groups: int, length: int) -> Arrays:
+def _on_host(rows: Arrays, groups: int) -> Arrays:
     """Labels can be read, so the rows of each group are picked out, and those left out skipped."""
-    np.setbufsize(64)  # else NumPy copies the pivots into buffers
     state = products.empty(NUMPY, groups, rows["x"].shape[1], rows["y"].shape[1])
-    for block in NUMPY.chunks(rows, _LABELS_AT_ONCE):
-        sample = Sample(NUMPY, weighting(block))
-        if sample.weight is not None and not sample.weight.sum() < math.inf:
-            raise weight_error(block)
-        kept = (
-            np.arange(len(block["x"])) if sample.counts is None else np.flatnonzero(sample.counts)
+    sample = Sample(NUMPY, weighting(rows))
+    if sample.weight is not None and not sample.weight.sum() < math.inf:
+        raise weight_error(rows)
+    kept = np.arange(len(rows["x"])) if sample.counts is None else np.flatnonzero(sample.counts)
+    labels = rows["groups"][kept, 0] if "groups" in rows else np.zeros(len(kept), int)
+    if len(outside := labels[(labels < 0) | (labels >= groups)]):
+        raise ValueError(
+            f"a sample's group or fold is missing, or is not in range({groups}): found "
+            f"{outside[0]}. Correct it, or leave the sample out with where="
         )
-        labels = block["groups"][kept, 0] if "groups" in block else np.zeros(len(kept), int)
-        if len(outside := labels[(labels < 0) | (labels >= groups)]):
-            raise ValueError(
-                f"a sample's group or fold is missing, or is not in range({groups}): found "
-                f"{outside[0]}. Correct it, or leave the sample out with where="
-            )
-        for group in range(groups):
-            own = {name: x[group : group + 1] for name, x in state.items()}
-            _add_rows(own, block, NUMPY.split(kept[labels == group], length))
+    values: Arrays = {role: rows[role] for role in ("x", "y", "weights") if role in rows}
+    for group in range(groups):
+        if len(picked := kept[labels == group]):
+            _fill({name: x[group, ...] for name, x in state.items()}, values, picked)
     return state
 
 
-def _add_rows(state: Arrays, rows: Arrays, indexes: list[Array]) -> None:
-    """In place, to a state of one group. Small parts wait, since a merge has a fixed cost."""
-    most, parts = 2**19 // (state["xx"].size + state["xy"].size), []
-    for index in indexes:
-        is_run = index[-1] - index[0] == len(index) - 1
-        cut = slice(index[0], index[-1] + 1) if is_run else index
-        picked: Arrays = {k: rows[k][cut][None] for k in ("x", "y", "weights") if k in rows}
-        parts.append(products.of_rows(NUMPY, picked))
-        if len(parts) > most or index is indexes[-1]:
-            parts += [state] if state["count"][0] else []
-            merged, parts = products.merge(NUMPY, parts) if parts[1:] else parts[0], []
-            for name, x in merged.items():
-                state[name][...] = x
+def _fill(state: Arrays, rows: Arrays, picked: Array) -> None:
+    """One group's state, in place: Σ w (a - ā)(b - b̄) = Σ w a b - W ā b̄, about any pivots."""
+    probe = picked[:: -(-len(picked) // _PROBE)]
+    pivots = factor.of_samples(NUMPY, {role: x[probe] for role, x in rows.items()}).pivots
+    for _ in range(_MAX_PASSES):
+        count, weight, xx, xy, yy = by_blocks(rows, Guess(used := pivots), picked=picked)
+        offsets = np.concat([xx[0], xy[0]]) / xx[0, 0]
+        squares = xx[0, 0] * offsets * offsets
+        is_far = squares > 0.75 * np.concat([xx.diagonal(), yy])  # two bits would be lost
+        is_far[0] = False
+        if not is_far.any():
+            break
+        pivots = np.where(is_far, used + offsets, used)
+    x, y = slice(1, len(xx)), slice(len(xx), None)
+    for name, raw, other in (("xx", xx[1:, 1:], x), ("xy", xy[1:], y)):
+        np.outer(offsets[x], offsets[other], state[name])
+        state[name] *= -xx[0, 0]
+        state[name] += raw
+    found = {"count": count, "weight": weight, "roundoff": products.epsilon(NUMPY)}
+    found |= {
+        "x_pivot": used[x],
+        "x_offset": offsets[x],
+        "y_pivot": used[y],
+        "y_offset": offsets[y],
+    }
+    for name, value in (found | {"yy": yy - squares[y]}).items():
+        state[name][...] = value
 
 
 def _on_device(library: Library, groups: int, rows: Arrays) -> Arrays:

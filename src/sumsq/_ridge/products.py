@@ -1,7 +1,7 @@
 """The centred cross products of groups of samples, and how they merge.
 
-Each field has a leading axis of groups. A mean is `pivot + offset`, where the pivot is one sample's
-value: so a constant column centres to exactly 0, and no digit is lost far from zero.
+Each field has a leading axis of groups. A mean is `pivot + offset`, where the pivot lies among the
+samples' values: so a constant column centres to exactly 0, and no digit is lost far from zero.
 """
 
 from collections.abc import Callable, Sequence
@@ -49,23 +49,17 @@ def of_rows(library: Library, rows: Arrays) -> Arrays:
     for s in "xy":
         pivot, rest, deviations = about_row(library, sample, s, heaviest)
         offset = shares @ deviations
-        if library.values_are_concrete:  # in place, where no derivative needs the old values
-            deviations -= offset
-        else:
-            deviations = deviations - offset
+        deviations = deviations - offset
         centred[s] = deviations if sample.weight is None else deviations * root(library, weights)
         found |= {s + "_pivot": pivot[:, 0, :], s + "_offset": (offset + rest)[:, 0, :]}
     x, y = centred["x"], centred["y"]
-    squares = (
-        np.einsum("gij,gij->gj", y, y) if library.values_are_concrete else xp.sum(y * y, axis=1)
-    )
     return found | {
         "count": xp.sum(library.cast(weights != 0), axis=(1, 2)),
         "weight": weight[:, 0, 0],
         "roundoff": library.full((groups,), epsilon(library)),
         "xx": x.mT @ x,
         "xy": x.mT @ y,
-        "yy": squares,
+        "yy": xp.sum(y * y, axis=1),
     }
 
 

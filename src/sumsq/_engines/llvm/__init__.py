@@ -97,7 +97,9 @@ class Llvm(Compiled):
                 return run(0)
             workers = min(threads.count(), size // (2 * self.task))
             jobs = max(4 * workers, size // _LONGEST_JOB)
-            found: list[int] = threads.map_jobs(functools.partial(run, jobs=jobs), range(jobs), workers)
+            found: list[int] = threads.map_jobs(
+                functools.partial(run, jobs=jobs), range(jobs), workers
+            )
             return functools.reduce(operator.or_, found)
 
         return launch
