@@ -48,11 +48,12 @@ _OPERATIONS: dict[str, Any] = {
 @dataclass(frozen=True)
 class Blocks(ArrayApi):
     block: int  # elements
+    small: int  # up to which a pass, such as a probe, takes no blocks
 
     @np.errstate()  # restores the buffer size
     def add_terms(self, statistic: Statistic, samples: Samples) -> Arrays:
         shape = samples.shape
-        if samples.num_groups is not None or math.prod(shape) <= self.block // 32:
+        if samples.num_groups is not None or math.prod(shape) <= self.small:
             return super().add_terms(statistic, samples)
         np.setbufsize(_SHORT)  # else NumPy copies broadcast rows into buffers
         strides = next(iter(samples.arrays.values())).strides

@@ -15,12 +15,13 @@ import numpy as np
 from .._backends.memory import SHORT, Memory, pattern_of
 from .._base.samples import Samples, label_error, weight_error
 from .._base.shapes import picker, without
-from .._base.types import Array, Arrays, Axes, Shape
+from .._base.types import Array, Arrays, Shape
 from .._stats.means import Means
 from .._stats.statistic import Finish, Statistic, as_it_is, as_samples, product
 from .array_api import ArrayApi
 from .interface import Engine, Pooling
-from .kernel import BAD_WEIGHT, ITEMSIZES, Kernel, Place, Space, arrange, trace
+from .kernel import BAD_WEIGHT, Kernel, arrange, trace
+from .places import ITEMSIZES, Place, Space, along, dense, place_of, space_of
 
 # Takes the words, the number of shares, the shape, and the arrays to keep alive meanwhile.
 # Returns the faults that it knows of, as bits.
@@ -93,7 +94,6 @@ class Compiled(Engine):
     ) -> Plan:
         """`sum` for calls of this kind. `arrays` may lack axes of length 1 that `samples` has."""
         space = space_of(self.memory, samples, arrays, samples.shape)
-        space = _by_group(space, samples) if samples.groups else space
         return Stage(self, space, statistic, finish, pooling, tuple(samples.arrays)).plan
 
     def _plan_apply(
@@ -113,7 +113,9 @@ class Compiled(Engine):
         terms = {k: product(x) for k, x in stage.formulas.terms.items() if k != "weight"}
         example = empty(arrays[model])
         starts = [space.words + k * (1 + example.ndim) for k in range(len(terms) + 1)]
-        places = [_place(memory, example, word, samples.shape, len(space.shape)) for word in starts]
+        places = [
+            place_of(memory, example, word, samples.shape, len(space.shape)) for word in starts
+        ]
         maps = list(zip(places, terms.values(), strict=False))
         launch = self.compile(
             arrange(stage.formulas._replace(terms={}), space, starts[-1], [], maps)
@@ -132,56 +134,6 @@ class Compiled(Engine):
 
 def _nothing(*arguments: Any) -> Arrays:
     return {}
-
-
-def space_of(memory: Memory, samples: Samples, arrays: Sequence[Array], shape: Shape) -> Space:
-    places, word = [], 0
-    for x, lined_up in zip(arrays, samples.together().values(), strict=True):
-        places.append(_place(memory, x, word, tuple(lined_up.shape), len(shape)))
-        word += 1 + x.ndim
-    given = dict(zip(samples.given, places[len(samples.arrays) :], strict=True))
-    by_role = dict(zip(samples.arrays, places, strict=False))
-    return Space(shape, samples.axes, by_role, given, word, samples.omit_nan)
-
-
-def _by_group(space: Space, samples: Samples) -> Space:
-    """With a first axis of groups, which given values have in place of the first sample axis."""
-    count = len(space.shape)
-    arrays = {name: _along(x, (None, *range(count))) for name, x in space.arrays.items()}
-    kept = [None if axis in space.axes else axis for axis in range(count)]
-    given = {name: _along(x, (space.axes[0], *kept)) for name, x in space.given.items()}
-    labels, axes = arrays.pop(samples.label_role), tuple([axis + 1 for axis in space.axes])
-    shape = (*samples.groups, *space.shape)
-    return Space(shape, axes, arrays, given, space.words, space.omit_nan, labels)
-
-
-def _along(place: Any, axes: Sequence[int | None]) -> Any:
-    """With these of its axes, and new ones for None. Likewise for each of some fields."""
-    if isinstance(place, np.ndarray):
-        return np.frompyfunc(lambda x: _along(x, axes), 1, 1)(place)
-    strides = tuple([None if axis is None else place.strides[axis] for axis in axes])
-    example = tuple([0 if axis is None else place.example[axis] for axis in axes])
-    return place._replace(strides=strides, example=example)
-
-
-def _place(memory: Memory, x: Array, word: int, shape: Shape, ndim: int) -> Any:
-    """Of `x`, reshaped to `shape` by axes of length 1. Axes beyond `ndim` are fields."""
-    dtype, own = memory.dtype(x), memory.words([x])
-    unit = memory.unit(ITEMSIZES[dtype])
-    longer = iter([axis + 1 for axis, n in enumerate(x.shape) if n > 1])
-    at = [next(longer) if n > 1 else None for n in shape]
-    strides = [word + k if k and own[k] else None for k in at]
-    example = tuple([unit * own[k] if k else 0 for k in at[:ndim]])
-    place = Place(dtype, word, unit, tuple(strides[:ndim]), example)
-    return _fields(place, shape[ndim:], strides[ndim:])
-
-
-def _fields(place: Place, shape: Shape, strides: Sequence[int | None]) -> Any:
-    fields = np.empty(shape, object)
-    for index in np.ndindex(shape):
-        field = [(word, k) for word, k in zip(strides, index, strict=True) if word and k]
-        fields[index] = place._replace(field=tuple(field))
-    return fields if shape else fields[()]
 
 
 class Allocation(NamedTuple):
@@ -287,9 +239,11 @@ class Stage:
         assert self.statistic is not None
         space, names = self.space, list(self.formulas.summary)
         shape = (SHORT, *[space.shape[axis] for axis in self.kept])
-        table = self._dense(space.words, shape, range(len(shape)), (len(names),))
+        table = dense(
+            self.engine.memory, space.words, shape, tuple(range(len(shape))), (len(names),)
+        )
         arrays = as_samples(dict(zip(names, table, strict=True)))
-        given = {name: _along(x, (None, *self.kept)) for name, x in space.given.items()}
+        given = {name: along(x, (None, *self.kept)) for name, x in space.given.items()}
         space = Space(shape, (0,), arrays, given, space.words + 2 + len(shape))
         statistic = self.statistic.combined(tuple(arrays)[:-1])
         return Stage(self.engine, space, statistic, self.finish, self.pooling, self.roles)
@@ -298,7 +252,7 @@ class Stage:
     def _pool(self) -> "Stage":
         assert self.pooling is not None
         names, shape = self.rows, without(self.space.shape, self.space.axes)
-        table = self._dense(0, shape, range(len(shape)), (len(names),))
+        table = dense(self.engine.memory, 0, shape, tuple(range(len(shape))), (len(names),))
         arrays = as_samples(dict(zip(names, table, strict=True)))
         space = Space(shape, self.pooling.axes, arrays, {}, 2 + len(shape))
         return Stage(self.engine, space, Means(tuple(arrays)[:-1]), self.pooling.finish, None, ())
@@ -306,22 +260,9 @@ class Stage:
     def _arranged(self, allocations: list[Allocation], share: int | None) -> Kernel:
         stores, word = list[tuple[Place, Any]](), self.space.words
         for _, fields, values in allocations:
-            places = self._dense(word, self.space.shape, self.kept, fields, share)
+            places = dense(self.engine.memory, word, self.space.shape, self.kept, fields, share)
             stores += zip(places, values, strict=True)
             word += 1 + len(fields) + (share is not None) + len(self.kept)
         is_checked = share is None and {"weights", "numeric_where"} & set(self.roles)
         is_valid = self.formulas.summary["weight"] < math.inf if is_checked else None
         return arrange(self.formulas, self.space, word, stores, [], is_valid)
-
-    def _dense(
-        self, word: int, shape: Shape, axes: Axes | range, fields: Shape, share: int | None = None
-    ) -> list[Place]:
-        """The fields of a new array: its axes are those, any shares, and `axes` of the space."""
-        first = word + 1 + len(fields) + (share is not None)
-        strides: list[int | None] = [None] * len(shape)
-        example, unit = [0] * len(shape), self.engine.memory.unit(8)
-        for k, axis in enumerate(axes):
-            strides[axis], example[axis] = first + k, 8 * math.prod(shape[a] for a in axes[k + 1 :])
-        place = Place("float64", word, unit, tuple(strides), tuple(example), share=share)
-        found = _fields(place, fields, range(word + 1, first)[: len(fields)])
-        return list(found.flat) if fields else [found]

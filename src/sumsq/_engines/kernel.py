@@ -8,8 +8,6 @@ For each output, and each *share* of its samples, a kernel does this:
         if taken is all and is_settled: break
         centre = recentre(sums, centre)
     store the results
-
-No size is compiled in. Addresses, strides and lengths arrive as a list of integers, its *words*.
 """
 
 import math
@@ -21,51 +19,13 @@ import numpy as np
 
 from .._backends.memory import SHORT
 from .._base.samples import all_count_once
-from .._base.types import Arrays, Axes, Shape
+from .._base.types import Arrays, Axes
 from .._stats.statistic import Finish, Statistic, summands
 from .expression import SYMBOLIC, Expression, Fields, as_expression, in_order
+from .places import GROUPS, Place, Space
 
 BAD_WEIGHT, BAD_LABEL = 1, 2  # the bits of what a kernel on the CPU returns
-GROUPS = (0,)  # the run of a space with labels, along which no sample lies
 ONE_SAMPLE, A_FEW, ALL, LAST_ROUND = 0, 1, 2, 7  # rounds; each takes a pivot 15 digits closer
-ITEMSIZES = {"bool": 1, "bfloat16": 2} | {
-    f"{kind}{bits}": bits // 8
-    for kind in ("int", "uint", "float")
-    for bits in (8, 16, 32, 64)
-    if (kind, bits) != ("float", 8)
-}
-
-
-class Place(NamedTuple):
-    """Where the elements of an array are, by the numbers of the words that say so."""
-
-    dtype: str
-    address: int
-    unit: int  # bytes for each unit of a stride
-    strides: tuple[int | None, ...]  # along each axis of the space; None where it broadcasts
-    example: Shape  # those strides in bytes, in the call that was planned
-    field: tuple[tuple[int, int], ...] = ()  # a stride and an index, for each further axis
-    share: int | None = None  # the stride from one share's result to the next
-
-    def step(self, run: Axes) -> int | None:
-        """Elements from one to the next along a run, if that is the same for the kind of call."""
-        step, rest = divmod(self.example[run[-1]] if run else 0, ITEMSIZES[self.dtype])
-        return step if rest == 0 and 0 <= step < SHORT else None
-
-    def stride(self, run: Axes) -> int | None:
-        return self.strides[run[-1]] if run else None
-
-
-class Space(NamedTuple):
-    """What a kernel reads. An array with fields is an object array of places."""
-
-    shape: Shape  # in the call that was planned
-    axes: Axes  # of the samples
-    arrays: dict[str, Place]
-    given: dict[str, Any]
-    words: int  # that the arrays take
-    omit_nan: bool = False
-    labels: Place | None = None  # of each sample's group
 
 
 class Formulas(NamedTuple):

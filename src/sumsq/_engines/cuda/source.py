@@ -9,7 +9,8 @@ import struct
 
 from ..._base.types import Axes
 from ..expression import Expression
-from ..kernel import A_FEW, ALL, ITEMSIZES, LAST_ROUND, Kernel, Place, lower
+from ..kernel import A_FEW, ALL, LAST_ROUND, Kernel, lower
+from ..places import ITEMSIZES, Place
 
 NAME = "sumsq"
 OPTIONS = ("--fmad=false",)  # compensated sums need each operation rounded as it is written

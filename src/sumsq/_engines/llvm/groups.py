@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..expression import as_expression
-from ..kernel import ALL, BAD_LABEL, GROUPS, Kernel
+from ..kernel import ALL, BAD_LABEL, Kernel
+from ..places import GROUPS
 from .builder import Int
 from .loops import Loops
 from .vectors import ZEROS, Vectors, element_of

@@ -12,7 +12,8 @@ from typing import Any
 
 from ..._base.types import Axes
 from ..expression import Expression
-from ..kernel import A_FEW, ALL, BAD_WEIGHT, ITEMSIZES, LAST_ROUND, ONE_SAMPLE, Kernel, Place
+from ..kernel import A_FEW, ALL, BAD_WEIGHT, LAST_ROUND, ONE_SAMPLE, Kernel
+from ..places import ITEMSIZES, Place
 from . import jit
 from .builder import Function, Int, Variable
 from .vectors import ZEROS, Vectors

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from ..expression import Expression
-from ..kernel import ITEMSIZES, Place, lower
+from ..kernel import lower
+from ..places import ITEMSIZES, Place
 from .builder import Function, Int
 
 # {D} and {B} are the types of the doubles and the booleans.
