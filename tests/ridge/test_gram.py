@@ -94,6 +94,66 @@ def test_a_scan_carry_and_all_reduce_in_jax():
 
 
 @pytest.mark.backend("jax")
+@pytest.mark.parametrize("drift", [0, 2.0**-14])
+def test_a_long_float32_stream_keeps_its_digits(drift):
+    """100,000 batches of 6 rows, whose means may move all the while."""
+    import jax
+
+    steps = np.arange(100_000)
+    x = (X[:, :2].reshape(10, 6, 2)[steps % 10] + 8 + drift * steps[:, None, None]).astype("f")
+    y, folds = Y[:, :2].reshape(10, 6, 2)[steps % 10].astype("f"), FOLDS[:6]
+    w = np.float32([0.1, 0.7, 0.3, 1.1, 0.9, 0.2])
+
+    def step(state, batch):
+        return state.merge(sumsq.gram(*batch, weights=w, groups=folds, num_groups=3)), None
+
+    with jax.enable_x64(False):
+        state = jax.lax.scan(step, sumsq.Gram.empty_like(x[0], y[0], num_groups=3), (x, y))[0]
+        found = state.ridge([1.0])
+        x, y = (a.reshape(-1, 2).astype(float) for a in (x, y))
+        folds, w = np.tile(folds, len(steps)), np.tile(w, len(steps)).astype(float)
+        check(found, x, y, folds, w, alphas=[1.0], tolerance=5e-6)
+
+
+@only("strict32", "jax32", "jax32-jit")
+def test_a_float32_state_takes_in_batches_below_its_rounding(xp):
+    """Each adds less than half an ulp to the weight, the sums and the means."""
+    x = np.array([[0.0], [2.0]])
+    state = xp.call(sumsq.gram, x, x, weights=np.full(2, 2.0**26))
+    light = xp.call(sumsq.gram, x + 1, x + 1)
+    for k in range(256):
+        state = state.merge(light) if k % 2 else light.merge(state)
+    found = {name: xp.to_numpy(a).item() for name, a in state.to_dict().items()}
+    assert set(found) == set(sample()) - {"labels"}
+    assert found["weight"] == 2**27 + 512
+    for name in ("xx", "xy", "yy"):
+        assert found[name] == 2**27 + 1024  # less 0.002
+    assert found["x_pivot"] + found["x_offset"] == pytest.approx(1 + 2**-18, abs=2**-23)
+
+
+@pytest.mark.backend("jax")
+@pytest.mark.parametrize("x64", [False, True])
+def test_all_states_have_one_structure_and_float64_holds_no_more(x64):
+    import jax
+
+    import sumsq.jax
+
+    with jax.enable_x64(x64):
+        states = []
+        for x in (X, jax.numpy.asarray(X)):
+            own = sumsq.gram(x, Y)
+            restored = sumsq.Gram.from_dict(own.to_dict())
+            states += [own, own.merge(own), sumsq.Gram.empty_like(x, Y), restored]
+        states += [states[0].merge(own), jax.jit(sumsq.Gram.merge)(own, own)]
+        reduced = jax.vmap(lambda x: sumsq.jax.all_reduce(sumsq.gram(x, Y), "d"), axis_name="d")
+        states.append(reduced(X[None]))
+    assert len(set(map(jax.tree.structure, states))) == 1
+    held = sum(a.size for a in jax.tree.leaves(states[1]) if any(a.strides))
+    assert held == sum(a.size for a in states[1].to_dict().values()) - 1
+    assert (len(jax.tree.leaves(own)) == 10) == x64
+
+
+@pytest.mark.backend("jax")
 @pytest.mark.slow
 def test_sharded_jax_arrays():
     script = f"""

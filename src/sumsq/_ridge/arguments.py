@@ -130,8 +130,8 @@ def _memory() -> int:
 _MEMORY = _memory()
 
 
-def check_size(library: Library, groups: int, features: int, targets: int) -> None:
-    size = groups * (features + 3) * (features + targets) * (8 if library.is_double else 4)
+def check_size(groups: int, features: int, targets: int) -> None:
+    size = groups * (features + 3) * (features + targets) * 8  # or 4, and 4 for a low part
     if 3 * size > _MEMORY:
         raise ValueError(
             f"the cross products of {features:,} features and {targets:,} targets in {groups:,} "

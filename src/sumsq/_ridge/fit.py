@@ -20,7 +20,7 @@ from .._inputs.axes import pooled_axes
 from .._inputs.comparing import as_plain
 from .._inputs.gathering import gather, move_to
 from .._stats.squares import copy_of
-from . import arguments, validation
+from . import arguments, products, validation
 from .predict import MODEL, predict
 from .validation import PATH
 
@@ -273,6 +273,7 @@ class RidgeFit(NamedTuple):
 
 def fit_of(state: Arrays, alphas: Array, is_single: StaticInt, names: Labels) -> RidgeFit:
     _check_not_stacked(state)
+    state = products.without_low_parts(state)
     if state["weight"].shape[0] == 1 and alphas.shape[0] > 1:
         raise ValueError(
             "without groups, nothing can choose among alphas: pass one alpha, or pass groups and "

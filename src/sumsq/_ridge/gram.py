@@ -19,6 +19,8 @@ from .arguments import Plan
 from .fit import RidgeFit, fit_of, refuse_arithmetic
 from .stored import restore, store
 
+_OTHER = "other "  # begins the names of the second state's fields in a merge
+
 
 class Gram(NamedTuple):
     """What ridge regression needs to know of some samples: each group's centred cross products.
@@ -58,8 +60,8 @@ class Gram(NamedTuple):
         """
         library, operands, plan, names = arguments.read(x, y, axis, None, None, None, None)
         sizes = check_num_groups(num_groups) or 1, plan.width("x"), plan.width("y")
-        arguments.check_size(library, *sizes)
-        state = products.empty(library, *sizes)
+        arguments.check_size(*sizes)
+        state = products.with_low_parts(library, products.empty(library, *sizes))
         for batch in operands.values():
             if library_of(batch) is not NUMPY:
                 state = {name: library.put_beside(new, batch) for name, new in state.items()}
@@ -211,7 +213,8 @@ def gram(
             "integers in range(num_groups)"
         )
     library, operands, plan, names = arguments.read(x, y, axis, weights, where, groups, num_groups)
-    return Gram(_state_of(library, operands, plan), static_int(plan.is_single), names)
+    state = products.with_low_parts(library, _state_of(library, operands, plan))
+    return Gram(state, static_int(plan.is_single), names)
 
 
 def ridge(
@@ -288,7 +291,7 @@ def _on_host(folds: Any) -> Any:
 
 def _state_of(library: Library, operands: Arrays, plan: Plan) -> Arrays:
     features = math.prod(plan.samples) if plan.rotates else plan.width("x")
-    arguments.check_size(library, plan.groups, features, plan.width("y"))
+    arguments.check_size(plan.groups, features, plan.width("y"))
     if library.is_lazy:
         state: Arrays = imported("sumsq._ridge.chunks").state_of(operands, plan)
         return state
@@ -302,10 +305,17 @@ def _merged(a: Arrays, b: Arrays) -> Arrays:
     library = second if first is NUMPY else first
     if not library.is_double:
         a, b = (products.for_float32(x) if library_of(x["xx"]) is NUMPY else x for x in (a, b))
-    return routes.run(library, _merge_two, a | {"other " + name: x for name, x in b.items()})
+    else:
+        a, b = map(products.without_low_parts, (a, b))
+    both = a | {_OTHER + name: x for name, x in b.items()}
+    state = routes.run(library, _merge_two, both, is_float32=not library.is_double)
+    return products.with_low_parts(library, state)
 
 
-def _merge_two(library: Library, both: Arrays) -> Arrays:
-    fields = products.SUMS + products.PLACES
-    parts = [{k: library.cast(both[start + k]) for k in fields} for start in ("", "other ")]
-    return products.merge(library, parts)
+def _merge_two(library: Library, both: Arrays, *, is_float32: bool) -> Arrays:
+    a = {k: library.cast(x) for k, x in both.items() if not k.startswith(_OTHER)}
+    b = {k.removeprefix(_OTHER): library.cast(x) for k, x in both.items() if k not in a}
+    if is_float32 and library.is_double:  # NumPy, on views of a float32 library's arrays
+        parts = [products.in_float64(a), products.in_float64(b)]
+        return products.for_float32(products.merge(library, parts))
+    return products.merge_pair(library, a, b)

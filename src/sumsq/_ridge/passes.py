@@ -81,7 +81,7 @@ def of_rows(library: Library, rows: Arrays, groups: int) -> Arrays:
         return products.empty(library, groups, features, targets)
     if library is NUMPY:
         states = (_on_host(block, groups) for block in NUMPY.chunks(rows, _LABELS_AT_ONCE))
-        return functools.reduce(lambda *pair: products.merge(NUMPY, pair), states)
+        return functools.reduce(functools.partial(products.merge_pair, NUMPY), states)
     length = max(min(4 * features, 4096), 256)  # so that a block's products outlast its merge
     most = 2**22 if library.is_double else 2**16  # terms of one dot product
     length = max(
@@ -95,7 +95,7 @@ def of_rows(library: Library, rows: Arrays, groups: int) -> Arrays:
     state, *others = library.chunks(rows, length)
     state = of_block(state)
     for block in others:
-        state = products.merge(library, [state, of_block(block)])
+        state = products.merge_pair(library, state, of_block(block))
     return state
 
 

@@ -2,20 +2,27 @@
 
 Each field has a leading axis of groups. A mean is `pivot + offset`, where the pivot lies among the
 samples' values: so a constant column centres to exactly 0, and no digit is lost far from zero.
+
+In float32, each field that grows or moves with a merge has a low part too, such as "xx_low", with
+what rounding took from it. Only the next merge reads that: the field itself is the nearest float.
 """
 
+import functools
+import sys
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from .._backends import Library, library_of
+from .._backends import NUMPY, Library, library_of
 from .._base.types import Array, Arrays, Shape
 from .._stats import wide
 from .._stats.squares import root
 from .._stats.statistic import Sample
+from .._stats.streaming import rounding_error
 
 SUMS = ("count", "xx", "xy", "yy")
 PLACES = ("weight", "roundoff", "x_pivot", "x_offset", "y_pivot", "y_offset")
+LOW = {name: name + "_low" for name in (*SUMS, "weight", "x_offset", "y_offset")}
 
 
 def shapes(groups: int, features: int, targets: Shape) -> dict[str, Shape]:
@@ -82,6 +89,39 @@ def merge(library: Library, parts: Sequence[Arrays]) -> Arrays:
     return _join(library, places, {k: [part[k] for part in parts] for k in SUMS})
 
 
+def merge_pair(library: Library, a: Arrays, b: Arrays) -> Arrays:
+    """`merge`, as a step of a stream, whose rounding errors must not add up in float32."""
+    if library.is_double:
+        return merge(library, [a, b])
+    xp, parts = library.xp, [with_low_parts(library, a), with_low_parts(library, b)]
+    (a, b), found = parts, {}
+    places = {k: xp.stack([a[k], b[k]], axis=1) for k in PLACES}
+    # Means are taken from the heavier one, so that the join gives the small step from there.
+    for s in "xy":
+        names = s + "_pivot", s + "_offset", LOW[s + "_offset"]
+        found |= {k: xp.where((a["weight"] >= b["weight"])[:, None], a[k], b[k]) for k in names}
+        gaps = [sum(library.opaque(part[k] - found[k]) for k in names) for part in parts]
+        places[s + "_offset"] = xp.stack(gaps, axis=1)
+        places[s + "_pivot"] = xp.zeros_like(places[s + "_pivot"])
+    steps = _join(library, places, {"count": [xp.zeros_like(a["count"])]})
+    for name, low in LOW.items():
+        if name in found:
+            total, rest = found[name], found[low] + steps[name]
+        else:
+            total, rest = _two_sum(library, a[name], b[name])
+            rest = rest + a[low] + b[low] + (steps[name] if name in SUMS else 0.0)
+        found[name], found[low] = _two_sum(library, total, rest)
+    return found | {"roundoff": steps["roundoff"]}
+
+
+def _two_sum(library: Library, a: Array, b: Array) -> tuple[Array, Array]:
+    """`a + b`, and what that lost in rounding."""
+    a, b = library.opaque(a), library.opaque(b)
+    total = library.opaque(a + b)
+    lost = library.constant(rounding_error(a, b, total))
+    return total, library.xp.where(library.xp.isfinite(lost), lost, 0.0)
+
+
 def merge_stacked(library: Library, parts: Arrays) -> Arrays:
     """`merge`, of parts that are stacked along a first axis."""
     places = {k: library.xp.moveaxis(parts[k], 0, 1) for k in PLACES}
@@ -93,7 +133,8 @@ def across(
 ) -> Arrays:
     """`merge` over devices, given their collectives. Only means are stacked, and no matrix."""
     parts = {k: stacked(state[k]) for k in PLACES} | {k: summed(state[k])[None] for k in SUMS}
-    return library_of(parts["xx"]).run(merge_stacked, parts)
+    library = library_of(parts["xx"])
+    return with_low_parts(library, library.run(merge_stacked, parts))
 
 
 def unions(library: Library, state: Arrays, members: Array) -> Arrays:
@@ -139,11 +180,45 @@ def _join(library: Library, places: Arrays, sums: dict[str, list[Array]]) -> Arr
     return found
 
 
+def with_low_parts(library: Library, state: Arrays) -> Arrays:
+    """With zeros for those that it lacks, so that all states in a scan have one structure.
+
+    JAX without `jax_enable_x64` takes a NumPy state for a float32 carry. So beside it, such a state
+    has them too, as views that take no memory.
+    """
+    missing = {low: state[name] for name, low in LOW.items() if low not in state}
+    if not library.is_double:
+        return state | {low: library.xp.zeros_like(x) for low, x in missing.items()}
+    jax_config = getattr(sys.modules.get("jax"), "config", None)
+    if library is NUMPY and not getattr(jax_config, "jax_enable_x64", True):
+        return state | {low: _zeros(x.shape) for low, x in missing.items()}
+    return state
+
+
+@functools.lru_cache(64)
+def _zeros(shape: Shape) -> Array:
+    return np.broadcast_to(0.0, shape)
+
+
+def without_low_parts(state: Arrays) -> Arrays:
+    return {name: x for name, x in state.items() if name not in LOW.values()}
+
+
+def in_float64(state: Arrays) -> Arrays:
+    """A NumPy state with any low parts added in."""
+    found = {name: NUMPY.cast(state[name]) for name in SUMS + PLACES}
+    return found | {name: found[name] + state[low] for name, low in LOW.items() if low in state}
+
+
 @np.errstate(all="ignore")
 def for_float32(state: Arrays) -> Arrays:
-    """A NumPy state with pivots that float32 holds exactly."""
-    found = state | {"roundoff": np.maximum(state["roundoff"], 2.0**-23)}
+    """A NumPy state with pivots that float32 holds exactly, and with low parts."""
+    found = in_float64(state) | {"roundoff": np.maximum(state["roundoff"], 2.0**-23)}
     for s in "xy":
-        pivot = found[s + "_pivot"] = state[s + "_pivot"].astype(np.float32).astype(float)
-        found[s + "_offset"] = (state[s + "_pivot"] - pivot) + state[s + "_offset"]
+        pivot = found[s + "_pivot"].astype(np.float32).astype(float)
+        found[s + "_offset"] = (found[s + "_pivot"] - pivot) + found[s + "_offset"]
+        found[s + "_pivot"] = pivot
+    for name, low in LOW.items():
+        high = found[name].astype(np.float32)
+        found[name], found[low] = high, np.where(np.isfinite(high), found[name] - high, 0.0)
     return found

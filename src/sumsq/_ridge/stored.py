@@ -44,7 +44,7 @@ def restore(stored: Mapping[str, Any]) -> tuple[Arrays, bool, Labels]:
         _put_together, move_to(library, arrays), is_single=is_single, is_coarse=is_coarse
     )
     _stored.refuse_faults(library, _faults, state)
-    return state, is_single, static_labels(labels)
+    return products.with_low_parts(library, state), is_single, static_labels(labels)
 
 
 def _take_apart(library: Library, state: Arrays, *, is_single: bool) -> Arrays:
