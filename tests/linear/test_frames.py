@@ -129,6 +129,19 @@ def test_bad_columns_and_terms(more, terms, message):
         sumsq.ols(PANEL[COLUMNS].assign(**more), Y, terms=terms)
 
 
+@pytest.mark.parametrize("columns", [slice(2), [2, 0], np.array([2, 0]), {0: "", 2: ""}.keys()])
+def test_ols_and_partition_read_terms_alike(columns):
+    """Names go before positions, but a slice is always of positions."""
+    *x, y = np.random.default_rng(0).normal(size=(4, 30))
+    frame, terms = pd.DataFrame(np.column_stack(x), columns=[2, 0, 1]), {"t": columns, "u": 1}
+    plain = frame.to_numpy(), {"t": [0, 1], "u": [2]}
+    for results in (
+        lambda x, terms: sumsq.ols(x, y, terms=terms).by_term().f,
+        lambda x, terms: list(sumsq.ridge(x, y, 1).partition(terms).values()),
+    ):
+        assert_close(results(frame, terms), results(*plain), 1e-12)
+
+
 def test_users_text_stays_text():
     x = pd.DataFrame({"<b>": list("ab" * 5)})
     fit = sumsq.ols(x, pd.Series(np.arange(10.0) ** 2, name="<i>"))

@@ -1,7 +1,8 @@
 """A frame's columns as the columns of a regression: factors, their dummies, and terms."""
 
+import itertools
 import sys
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -45,6 +46,11 @@ def _kind(dtype: Any) -> str:
     return "string" if kind == "str" else kind
 
 
+def _factorize(name: str, column: Any) -> tuple[Array, tuple[Any, ...]]:
+    is_arrow = hasattr(column, "type")
+    return factorize(name, column.to_pandas() if is_arrow else column)
+
+
 def coded(x: Any, names: tuple[Any, ...]) -> Coded | None:
     """None for a frame of numbers."""
     kinds = [_kind(dtype) for dtype in containers.column_dtypes(x)]
@@ -66,7 +72,7 @@ def coded(x: Any, names: tuple[Any, ...]) -> Coded | None:
             values.append(containers.read(name, column))
             levels.append(None)
             continue
-        codes, found = factorize(name, column.to_pandas() if hasattr(column, "type") else column)
+        codes, found = _factorize(name, column)
         values.append(np.where(codes < 0, np.nan, codes).astype(np.float32))
         levels.append(found)
     # Columns of float32 keep it, since it decides what counts as rounding.
@@ -125,9 +131,7 @@ def as_fitted(x: Any, fitted: Levels, names: tuple[Any, ...]) -> Coded:
             containers.refuse_factors(column)
             codes, found = containers.read(name, column), None
         else:
-            codes, found = factorize(
-                name, column.to_pandas() if hasattr(column, "type") else column
-            )
+            codes, found = _factorize(name, column)
             codes = np.where((codes < 0) | (codes >= len(found)), np.nan, codes)
         values.append(codes)
         levels.append(found)
@@ -166,41 +170,62 @@ def dummy_names(names: tuple[Any, ...], levels: Levels) -> tuple[Any, ...]:
     return tuple(found)
 
 
-def terms_of(terms: Any, names: tuple[Any, ...], levels: Levels) -> NamedTerms:
-    """Those that were given, in their order, and then what is left of each column of `x`."""
-    if terms is not None and not isinstance(terms, Mapping):
+def _spans(levels: Levels) -> list[tuple[int, ...]]:
+    """For each column of `x`, its places in the regression."""
+    ends = [0, *itertools.accumulate(_widths(levels))]
+    return [tuple(range(start, end)) for start, end in itertools.pairwise(ends)]
+
+
+def read_terms(terms: Any, names: tuple[Any, ...], levels: Levels) -> dict[Any, list[int]]:
+    """The places of each term's columns, which are given by name or position, or as a slice."""
+    if not isinstance(terms, Mapping):
         raise TypeError(f"terms must be a dict such as {{'size': ['width', 2]}}, not {terms!r}")
-    ends, names = np.cumsum([0, *_widths(levels)]).tolist(), names_or_default(names, len(levels))
-    spans = [tuple(range(ends[j], ends[j + 1])) for j in range(len(levels))]
+    spans, names = _spans(levels), names_or_default(names, len(levels))
     by_name: dict[Any, tuple[int, ...]] = {
         name: (j,) for j, name in enumerate(dummy_names(names, levels))
     }
     by_name |= dict.fromkeys(names, ())
     for name, span in zip(names, spans, strict=True):
         by_name[name] += span  # a name may stand for several columns
-    found, taken = [], set[int]()
-    for term, columns in (terms or {}).items():
+
+    def places(term: Any, column: Any) -> tuple[int, ...]:
+        if column.__hash__ and not isinstance(column, (bool, np.bool_)):
+            if column in by_name:
+                return by_name[column]
+            if isinstance(column, (int, np.integer)) and -len(spans) <= column < len(spans):
+                return spans[column]
+        raise ValueError(
+            f"the term {term!r} has the column {column!r}, which x lacks: use positions "
+            f"below {len(spans)}, or names such as {list(names[:8])}"
+        )
+
+    found = {}
+    for term, columns in terms.items():
         if isinstance(columns, slice):
-            columns = range(len(spans))[columns]
-        own: list[int] = []
-        is_one = not isinstance(columns, Set) and np.ndim(columns) == 0
-        for column in [columns] if is_one else columns:
-            is_flag = isinstance(column, (bool, np.bool_))
-            is_place = isinstance(column, (int, np.integer)) and -len(spans) <= column < len(spans)
-            if is_flag or not (is_place or (column.__hash__ and column in by_name)):
-                raise ValueError(
-                    f"the term {term!r} has the column {column!r}, which x lacks: use positions "
-                    f"below {len(spans)}, or names such as {list(names[:8])}"
-                )
-            own += by_name[column] if column in by_name else spans[column]
-        if not own or len(taken | set(own)) < len(taken) + len(own):
-            problem = "repeats a column" if own else "has no columns"
-            raise ValueError(f"the term {term!r} {problem}: give each term columns of its own")
+            found[term] = [j for span in spans[columns] for j in span]
+        else:
+            columns = columns.tolist() if hasattr(columns, "tolist") else columns
+            is_many = isinstance(columns, Iterable) and not isinstance(columns, (str, bytes))
+            found[term] = [j for c in (columns if is_many else [columns]) for j in places(term, c)]
+        if not found[term]:
+            raise ValueError(f"the term {term!r} has no columns: give it some, or remove it")
+    return found
+
+
+def terms_of(terms: Any, names: tuple[Any, ...], levels: Levels) -> NamedTerms:
+    """For `ols`: those given, in their order, and then what is left of each column of `x`."""
+    given = {} if terms is None else read_terms(terms, names, levels)
+    found, taken = [], set[int]()
+    for term, own in given.items():
+        if len(taken | set(own)) < len(taken) + len(own):
+            raise ValueError(
+                f"the term {term!r} repeats a column: give each term columns of its own"
+            )
         taken |= set(own)
         found.append((term, tuple(own)))
-    for name, span in zip(names, spans, strict=True):
+    for name, span in zip(names_or_default(names, len(levels)), _spans(levels), strict=True):
         if rest := tuple([j for j in span if j not in taken]):
-            if name in (terms or {}):
+            if name in given:
                 raise ValueError(f"the term {name!r} is named as a column outside it: rename it")
             found.append((name, rest))
     return tuple(found)

@@ -2,9 +2,7 @@
 
 import contextlib
 import math
-import numbers
 import os
-from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +15,7 @@ from .._base.types import Array, Arrays, Axis, Shape
 from .._inputs import containers, pairing
 from .._inputs.arguments import prepare
 from .._inputs.gathering import gather
+from .._linear.frames import read_terms
 
 
 class Plan(NamedTuple):
@@ -156,36 +155,11 @@ def read_alphas(library: Library, alphas: Any) -> Array:
     return alphas
 
 
-def read_terms(terms: Any, features: int, names: tuple[Any, ...]) -> dict[Any, set[int]]:
-    """The positions of each term's columns."""
-    if not isinstance(terms, Mapping):
-        raise TypeError(f"terms must be a dict such as {{'name': [0, 1]}}, not {terms!r}")
-    if not 1 <= len(terms) <= 4:
-        raise ValueError(f"partition takes 1 to 4 terms, not {len(terms)}: join related ones")
-
-    def positions(term: Any, column: Any) -> list[int]:
-        if column in names:
-            return [place for place, name in enumerate(names) if name == column]
-        is_number = isinstance(column, numbers.Integral) and not isinstance(column, bool)
-        if is_number and -features <= column < features:
-            return [int(column) % features]
-        raise ValueError(
-            f"the term {term!r} has the column {column!r}, which x lacks: give positions in "
-            f"range({features})" + ", or names of its columns" * bool(names)
-        )
-
-    found: dict[Any, set[int]] = {}
-    for term, columns in terms.items():
-        if isinstance(columns, slice):
-            found[term] = set(range(features)[columns])
-        else:
-            columns = columns.tolist() if hasattr(columns, "tolist") else columns
-            is_many = isinstance(columns, Iterable) and not isinstance(columns, str)
-            found[term] = {
-                p for c in (columns if is_many else [columns]) for p in positions(term, c)
-            }
-        if not found[term]:
-            raise ValueError(f"the term {term!r} has no columns: give it some, or remove it")
+def partition_terms(terms: Any, features: int, names: tuple[Any, ...]) -> dict[Any, list[int]]:
+    """The positions of each term's columns. Terms may overlap, and must cover `x`."""
+    found = read_terms(terms, names, (None,) * features)
+    if not 1 <= len(found) <= 4:
+        raise ValueError(f"partition takes 1 to 4 terms, not {len(found)}: join related ones")
     if rest := sorted(set(range(features)).difference(*found.values())):
         raise ValueError(
             f"{len(rest)} columns, from {names[rest[0]] if names else rest[0]!r} on, are in no "

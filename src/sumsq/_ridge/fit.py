@@ -127,7 +127,7 @@ class RidgeFit(NamedTuple):
             [('time',), ('flag',), ('time', 'flag')]
         """
         features = labels_in(self.names).get("features", ())
-        columns = arguments.read_terms(terms, self.solution["coef"].shape[-2], features)
+        columns = arguments.partition_terms(terms, self.solution["coef"].shape[-2], features)
         sets = [s for n in range(len(columns)) for s in itertools.combinations(columns, n + 1)]
         r2 = {}
         for chosen in sets:
