@@ -154,6 +154,25 @@ def test_all_states_have_one_structure_and_float64_holds_no_more(x64):
 
 
 @pytest.mark.backend("jax")
+def test_stacked_fits_each_predict_every_row():
+    import jax
+
+    xs, ys = X.reshape(3, 20, 5), Y.reshape(3, 20, 3)
+    fits = jax.vmap(lambda x, y: sumsq.gram(x, y).ridge(1))(xs, ys)
+    expected = [refits.fit(x, y, 1, None).predict(X[:3]) for x, y in zip(xs, ys, strict=True)]
+    np.testing.assert_allclose(fits.predict(X[:3]), expected, atol=1e-4)
+    with pytest.raises(ValueError, match="is a stack"):
+        fits.predict(xs)
+
+
+@only("strict32", "jax32", "dask")
+def test_a_host_fit_far_from_zero_predicts_in_another_library(xp):
+    x = X + 2**16
+    fit, expected = sumsq.gram(x + 1e-3, Y).ridge(1), refits.fit(X + 1e-3, Y, 1, None).predict(X)
+    np.testing.assert_allclose(xp.to_numpy(fit.predict(xp.asarray(x))), expected, atol=1e-5)
+
+
+@pytest.mark.backend("jax")
 @pytest.mark.slow
 def test_sharded_jax_arrays():
     script = f"""

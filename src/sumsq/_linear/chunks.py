@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from dask.graph_manipulation import bind
 
-from .._backends import Library, library_of
+from .._backends import library_of
 from .._backends.grid import Grid
 from .._base.shapes import shape_of
 from .._base.types import Array, Arrays, Shape
@@ -18,31 +18,28 @@ from . import factor
 from .factor import Factor
 from .ols import factor_of
 from .operands import by_whole_rows
-from .predict import MODEL, predict
+from .predict import model_in, predict
 from .rows import Pass, as_tables
 from .solve import Model, solve
 
-FactorOf = Callable[[Library, Arrays], Factor]
-Predict = Callable[[Library, Arrays, bool], Array]
 
-
-def solve_chunks(samples: Arrays, model: Model, factor_of: FactorOf = factor_of) -> Arrays:
-    """The solution, lazily. `factor_of` serves each chunk, in memory."""
+def solve_chunks(samples: Arrays, model: Model) -> Arrays:
+    """The solution, lazily."""
     shapes = {name: shape_of(x) for name, x in samples.items()}
-    task = functools.partial(_factor_of_chunk, factor_of, shapes)
+    task = functools.partial(_factor_of_chunk, shapes)
     found = Grid.map(task, list(samples.values()), (0,)).merged(_merge, (0,))
-    like = _solution_like(factor_of, shapes["x"][1:], shapes["y"][1:], model)
+    like = _solution_like(shapes["x"][1:], shapes["y"][1:], model)
     solution: Arrays = found.then(functools.partial(_solve, model)).as_arrays(like)
     return solution
 
 
 @functools.lru_cache(16)
-def _solution_like(factor_of: FactorOf, predictors: Shape, targets: Shape, model: Model) -> Arrays:
+def _solution_like(predictors: Shape, targets: Shape, model: Model) -> Arrays:
     shapes: dict[str, Shape] = {"x": (0, *predictors), "y": (0, *targets)}
-    return _solve(model, _factor_of_chunk(factor_of, shapes, *map(np.zeros, shapes.values())))
+    return _solve(model, _factor_of_chunk(shapes, *map(np.zeros, shapes.values())))
 
 
-def _factor_of_chunk(factor_of: FactorOf, shapes: dict[str, Shape], *chunks: Array) -> Factor:
+def _factor_of_chunk(shapes: dict[str, Shape], *chunks: Array) -> Factor:
     """With a row for each column of [1 x], however few the samples."""
     library, samples = read_chunks(dict(zip(shapes, chunks, strict=True)), shapes)
     samples = as_tables(move_to(library, by_whole_rows(samples)))
@@ -100,14 +97,18 @@ def _on_total(function: Callable[..., Any], total: Any) -> Any:
     return library_of(total[0]).run(function, total)
 
 
-def predict_chunks(arrays: Arrays, is_single: bool, predict: Predict = predict) -> Array:
-    """The fitted values, lazily. `predict` serves each chunk, in memory."""
-    *model, x = arrays.values()
-    grid = Grid.map(functools.partial(_predict_chunk, predict, is_single), [x], (0,), model)
-    return grid.as_arrays(np.zeros((1,) if is_single else (1, model[0].shape[1])))
+def predict_chunks(arrays: Arrays, options: dict[str, bool]) -> Array:
+    """`predict`, lazily."""
+    x, model = arrays["x"], model_in(arrays)
+    task = functools.partial(_predict_chunk, tuple(model), options)
+    targets = () if options["is_single"] else model["coef"].shape[1:]
+    like = np.broadcast_to(0.0, (1, *x.shape[1:-1], *targets))
+    return Grid.map(task, [x], (0,), list(model.values())).as_arrays(like)
 
 
-def _predict_chunk(predict: Predict, is_single: bool, x: Array, *model: Array) -> Array:
-    library, arrays = gather(dict(zip(MODEL, model, strict=True)) | {"x": x})
+def _predict_chunk(
+    names: tuple[str, ...], options: dict[str, bool], x: Array, *model: Array
+) -> Array:
+    library, arrays = gather(dict(zip(names, model, strict=True)) | {"x": x})
     arrays["x"] = containers.filled(arrays["x"], x)
-    return predict(library, arrays, is_single)
+    return predict(library, arrays, **options)

@@ -28,7 +28,7 @@ from . import frames, operands, report, terms
 from .derived import anova_of, criterion, gain_of, squares_of
 from .diagnostics import Diagnostics
 from .lags import checked_lags
-from .predict import MODEL, predict
+from .predict import model_in, predict
 from .residual_tests import ResidualSums, tests_of
 from .shares import MAX_SHAPLEY, shares_of
 
@@ -263,10 +263,12 @@ class Fit(NamedTuple):
             table = frames.as_fitted(x, levels, about.get("inputs", ()))
             frames.check_levels(table, levels, about.get("inputs", ()))
             x = frames.with_dummies(table, levels)
-        library, arrays = gather({name: self.solution[name] for name in MODEL} | {"x": x})
+        library, arrays = gather(model_in(self.solution) | {"x": x})
         self._check_width("x", arrays["x"])
         arrays["x"] = containers.filled(arrays["x"], x)
-        return predict(library, arrays, bool(self.is_single))
+        return predict(
+            library, arrays, is_single=bool(self.is_single), intercept=bool(self.has_intercept)
+        )
 
     def f_test(self, smaller: "Fit") -> Anova:
         """What this fit adds to a nested one.

@@ -9,12 +9,10 @@ from .._backends.grid import Grid
 from .._base.shapes import shape_of
 from .._base.types import Array, Arrays, Shape
 from .._engines.dask import read_chunks
-from .._inputs import containers
 from .._inputs.gathering import gather, move_to
 from .._linear.operands import by_whole_rows
 from . import passes, products
 from .arguments import Plan, as_rows
-from .predict import MODEL, predict
 
 
 def state_of(operands: Arrays, plan: Plan) -> Arrays:
@@ -37,16 +35,3 @@ def _of_chunk(shapes: dict[str, Shape], groups: int, *chunks: Array) -> Arrays:
 
 def _merge(parts: list[Arrays]) -> Arrays:
     return library_of(parts[0]["xx"]).run(products.merge, parts)
-
-
-def predict_chunks(arrays: Arrays, is_single: bool) -> Array:
-    x, model = arrays["x"], [arrays[name] for name in MODEL]
-    grid = Grid.map(functools.partial(_predict_chunk, is_single), [x], (0,), model)
-    targets = () if is_single else arrays["coef"].shape[1:]
-    return grid.as_arrays(np.broadcast_to(0.0, (1, *x.shape[1:-1], *targets)))
-
-
-def _predict_chunk(is_single: bool, x: Array, *model: Array) -> Array:
-    library, arrays = gather(dict(zip(MODEL, model, strict=True)) | {"x": x})
-    arrays["x"] = containers.filled(arrays["x"], x)
-    return library.run(predict, move_to(library, arrays), is_single=is_single)

@@ -8,7 +8,6 @@ import numpy as np
 
 from .. import _table
 from .._backends import NUMPY, elementwise, library_of
-from .._base.interrupts import imported
 from .._base.shapes import shape_of
 from .._base.static import Labels, StaticInt, labels_in, static_int, static_labels
 from .._base.types import Array, Arrays
@@ -18,10 +17,10 @@ from .._frames import frame_of
 from .._inputs import containers
 from .._inputs.axes import pooled_axes
 from .._inputs.comparing import as_plain
-from .._inputs.gathering import gather, move_to
+from .._inputs.gathering import gather
+from .._linear.predict import MODEL, model_in, predict
 from .._stats.squares import copy_of
 from . import arguments, products, validation
-from .predict import MODEL, predict
 from .validation import PATH
 
 
@@ -169,18 +168,14 @@ class RidgeFit(NamedTuple):
                     f"x has the columns {list(found)}, and the fit {list(expected)}: select those, "
                     "in that order, or pass a plain array if position is what you mean"
                 )
-        library, arrays = gather({name: self.solution[name] for name in MODEL} | {"x": x})
+        library, arrays = gather(model_in(self.solution) | {"x": x})
         arrays["x"], features = containers.filled(arrays["x"], x), arrays["coef"].shape[-2]
-        shape, is_single = shape_of(arrays["x"]), bool(self.is_single)
+        shape = shape_of(arrays["x"])
         if not shape or (shape[-1] if shape[1:] else 1) != features:
             raise ValueError(f"x has shape {shape}: give it the shape (samples, {features})")
-        if library.is_lazy:
-            return imported("sumsq._ridge.chunks").predict_chunks(arrays, is_single)
-        if not library.is_double and library_of(arrays["coef"]) is NUMPY:
-            pivot = arrays["x_pivot"].astype(np.float32)
-            at_pivot = arrays["at_pivot"] + (pivot - arrays["x_pivot"]) @ arrays["coef"]
-            arrays |= {"x_pivot": pivot, "at_pivot": at_pivot}
-        return library.run(predict, move_to(library, arrays), is_single=is_single)
+        if shape[2:]:  # else the samples would pair with the fits of a stack
+            _check_not_stacked(self.sums)
+        return predict(library, arrays, is_single=bool(self.is_single), intercept=True)
 
     def to_frame(self) -> Any:
         """The fit as a pandas frame.

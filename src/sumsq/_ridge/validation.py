@@ -40,7 +40,7 @@ def solve(library: Library, arrays: Arrays, *, is_single: bool) -> Arrays:
         at_pivot = at_pivot - x_pivot @ coef
         coef, x_pivot = arrays["basis"] @ coef, arrays["origin"]
     intercept = (train["y_pivot"] - x_pivot @ coef) + at_pivot
-    model = {"x_pivot": x_pivot, "y_pivot": train["y_pivot"], "at_pivot": at_pivot}
+    model = {"x_pivots": x_pivot, "y_pivots": train["y_pivot"], "at_pivots": at_pivot}
     return found | model | {"alphas": alphas, "alpha": alpha, "coef": coef, "intercept": intercept}
 
 
