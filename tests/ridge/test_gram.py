@@ -399,3 +399,32 @@ def test_heavy_samples_far_from_the_others_cost_no_digits(features):
     heavy = x[weights == 1] - 2**30
     found = sumsq.gram(x, x[:, :1], weights=weights).to_dict()
     assert_close(np.diagonal(found["xx"][0]), len(heavy) * heavy.var(0), 1e-12)
+
+
+@pytest.mark.parametrize(("unit", "weight"), [(-560, 660), (540, -660)])
+def test_weights_that_bring_squares_back_into_range(unit, weight):
+    x, y = np.ldexp(X, unit), np.ldexp(Y, unit)
+    found = sumsq.gram(x, y, weights=np.full(60, 2.0**weight)).to_dict()
+    products = np.ldexp(np.c_[found["xx"][0], found["xy"][0]], -2 * unit - weight)
+    np.testing.assert_allclose(products, 59 * np.cov(X.T, Y.T)[:5], atol=1e-11)
+
+
+def test_light_samples_at_a_huge_distance_do_not_overflow():
+    x, weights = np.full(5000, 2.0**600), np.full(5000, 2.0**-1000)
+    x[1:3], weights[1:3] = [1, 3], 1
+    found = sumsq.gram(x, x, weights=weights).to_dict()
+    assert_close(found["xx"].item(), 4998 * 2.0**200, 1e-12)
+
+
+@pytest.mark.parametrize("features", [3, 40])
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.int64, np.float16, ">f8"])
+def test_any_dtype_and_order_with_groups_of_one_and_two(dtype, order, features):
+    table = np.random.default_rng(0).integers(0, 3, (300, features + 1)).astype(dtype, order)
+    groups = np.r_[1, 2, 0, 2, np.zeros(296, int)]
+    found = sumsq.gram(table[:, 1:], table[:, :1], groups=groups, num_groups=3).to_dict()
+    for group in range(3):
+        own = table[groups == group].astype(int)
+        exact = (len(own) * own.T @ own - np.outer(own.sum(0), own.sum(0))) / len(own)
+        products = np.c_[found["xy"][group], found["xx"][group]]
+        np.testing.assert_allclose(products, exact[1:], atol=1e-11)

@@ -115,13 +115,15 @@ def _on_host(rows: Arrays, groups: int) -> Arrays:
     values: Arrays = {role: rows[role] for role in ("x", "y", "weights") if role in rows}
     for group in range(groups):
         if len(picked := kept[labels == group]):
-            _fill({name: x[group, ...] for name, x in state.items()}, values, picked)
+            probe = picked[:: -(-len(picked) // _PROBE)]
+            if "weights" in rows:  # the heaviest row is never far from the mean; light ones may be
+                probe = np.append(probe, picked[sample.weight[picked].argmax()])
+            _fill({name: x[group, ...] for name, x in state.items()}, values, picked, probe)
     return state
 
 
-def _fill(state: Arrays, rows: Arrays, picked: Array) -> None:
+def _fill(state: Arrays, rows: Arrays, picked: Array, probe: Array) -> None:
     """One group's state, in place: Σ w (a - ā)(b - b̄) = Σ w a b - W ā b̄, about any pivots."""
-    probe = picked[:: -(-len(picked) // _PROBE)]
     pivots = factor.of_samples(NUMPY, {role: x[probe] for role, x in rows.items()}).pivots
     for _ in range(_MAX_PASSES):
         count, weight, xx, xy, yy = by_blocks(rows, Guess(used := pivots), picked=picked)
@@ -134,8 +136,7 @@ def _fill(state: Arrays, rows: Arrays, picked: Array) -> None:
         pivots = np.where(is_far, used + offsets, used)
     x, y = slice(1, len(xx)), slice(len(xx), None)
     for name, raw, other in (("xx", xx[1:, 1:], x), ("xy", xy[1:], y)):
-        np.outer(offsets[x], offsets[other], state[name])
-        state[name] *= -xx[0, 0]
+        np.outer(-xx[0, 1:], offsets[other], state[name])  # W first: ā b̄ may be out of range
         state[name] += raw
     found = {"count": count, "weight": weight, "roundoff": products.epsilon(NUMPY)}
     found |= {
