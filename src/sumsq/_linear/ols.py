@@ -135,14 +135,17 @@ def _labels(
         about |= {"predictors": frames.dummy_names(names, levels), "levels": levels}
         about["inputs"] = frames.names_or_default(names, len(levels))
     if levels or terms is not None:
-        count = (*samples["x"].shape, 1)[1]
-        about["terms"] = frames.terms_of(terms, names, levels or (None,) * count)
+        about["terms"] = frames.terms_of(terms, names, levels or (None,) * _width(samples))
     return about
+
+
+def _width(samples: Arrays) -> int:
+    return shape_of(samples["x"])[1] if samples["x"].ndim == 2 else 1
 
 
 def _spoiled(samples: Arrays, about: dict[str, Any]) -> list[Any]:
     """The names of the columns that made the fit NaN."""
-    names = frames.names_or_default(about["predictors"], (*samples["x"].shape, 1)[1])
+    names = frames.names_or_default(about["predictors"], _width(samples))
     found = [names[j] for j in operands.spoiled_columns(samples, "x")]
     targets = about.get("columns") or about.get("target")
     for j in operands.spoiled_columns(samples, "y"):

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._backends import NUMPY, Library, library_of
-from .._base.samples import is_weighting
 from .._base.shapes import UNKNOWN, shape_of
 from .._base.types import Array, Arrays
 from .._inputs import containers, pairing
@@ -13,7 +12,7 @@ from .._inputs.gathering import gather
 from .._inputs.labels import factorize
 from .._inputs.placing import role_of
 from . import factor, frames
-from .rows import as_tables
+from .rows import as_tables, weighting
 
 
 class Operands(NamedTuple):
@@ -124,7 +123,7 @@ def _missing(samples: Arrays, known_clusters: int | None) -> Arrays:
 
 def _counted_on_host(samples: Arrays) -> Array:
     """Which rows count, as far as host data tell, or None for all."""
-    own = {k: x for k, x in samples.items() if is_weighting(k) and library_of(x) is NUMPY}
+    own = {k: x for k, x in weighting(samples).items() if library_of(x) is NUMPY}
     keep = factor.keep_and_weights(NUMPY, as_tables(own))[0]
     return None if keep is None else keep[:, 0]
 

@@ -64,6 +64,11 @@ def as_tables(samples: Arrays) -> Arrays:
     return {name: x if x.ndim == 2 else x[:, None] for name, x in samples.items()}
 
 
+def weighting(samples: Arrays) -> Arrays:
+    """The weights and the masks."""
+    return {name: x for name, x in samples.items() if is_weighting(name)}
+
+
 def counted_first(library: Library, block: Arrays) -> Arrays:
     """With the rows that are left out moved to the end, so that the others are neighbours."""
     xp, keep = library.xp, factor.keep_and_weights(library, block)[0]
@@ -148,7 +153,7 @@ class LogWeights(Pass):
     needs: ClassVar[tuple[str, ...]] = ()
 
     def run(self, library: Library, samples: Arrays, solution: Arrays) -> Arrays:
-        return super().run(library, {k: x for k, x in samples.items() if is_weighting(k)}, {})
+        return super().run(library, weighting(samples), {})
 
     def of_samples(self, library: Library, samples: Arrays, fit: Arrays) -> Any:
         def of_block(block: Arrays) -> _Logs:

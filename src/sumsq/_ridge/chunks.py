@@ -11,6 +11,7 @@ from .._base.types import Array, Arrays, Shape
 from .._engines.dask import read_chunks
 from .._inputs.gathering import gather, move_to
 from .._linear.operands import by_whole_rows
+from .._linear.rows import weighting
 from . import passes, products
 from .arguments import Plan, as_rows
 
@@ -18,7 +19,7 @@ from .arguments import Plan, as_rows
 def state_of(operands: Arrays, plan: Plan) -> Arrays:
     rows = by_whole_rows(as_rows(operands, plan))
     if plan.cuts_folds:
-        library, masks = gather(passes.weighting(rows))
+        library, masks = gather(weighting(rows))
         masks = move_to(library, masks) | {"x": rows["x"]}
         rows["groups"] = passes.consecutive_folds(library, masks, plan.groups)
     task = functools.partial(_of_chunk, {k: shape_of(x) for k, x in rows.items()}, plan.groups)

@@ -6,12 +6,13 @@ import math
 import numpy as np
 
 from .._backends import NUMPY, Library
-from .._base.samples import is_weighting, weight_error
+from .._base.samples import weight_error
 from .._base.types import Array, Arrays
 from .._dispatch import routes
 from .._linear import factor
 from .._linear.operands import by_whole_rows
 from .._linear.products import Guess, by_blocks
+from .._linear.rows import weighting
 from .._stats.statistic import Sample
 from . import products
 from .arguments import Plan, as_rows
@@ -32,10 +33,6 @@ def state_of(library: Library, operands: Arrays, *, plan: Plan, owner: Library) 
         rows, rotation = _in_row_space(library, rows, is_narrowed)
     state = of_rows(library, rows, plan.groups)
     return (products.for_float32(state) if is_narrowed else state) | rotation
-
-
-def weighting(rows: Arrays) -> Arrays:
-    return {role: x for role, x in rows.items() if is_weighting(role)}
 
 
 def consecutive_folds(library: Library, rows: Arrays, folds: int) -> Array:

@@ -24,7 +24,7 @@ def solve(library: Library, arrays: Arrays, *, is_single: bool) -> Arrays:
     alpha = xp.broadcast_to(alphas[:1], state["yy"].shape[1:])
     if folds.shape[0] > 1:
         found["scores"] = _fold_scores(library, state, alphas)
-        scores = Scores(*[found["scores"][:, k, ...] for k in range(len(Scores._fields))])
+        scores = _unstacked(found["scores"])
         squares = _squares(library, state, scores, False)
         found |= {PATH + k: x[:, 0] if is_single else x for k, x in squares.items()}
         if alphas.shape[0] > 1:
@@ -55,8 +55,7 @@ def held_out(library: Library, arrays: Arrays, *, is_single: bool, pooled: bool)
         is_known = is_known | (state["weight"] == 0)[:, None]
         scores = xp.take_along_axis(scores, index, axis=2)
         scores = xp.where(is_known[:, None, None, :], scores, math.nan)
-    chosen = Scores(*[scores[:, k, ...] for k in range(len(Scores._fields))])
-    squares = _squares(library, state, chosen, pooled)
+    squares = _squares(library, state, _unstacked(scores), pooled)
     first = (0, 0) if is_single and not pooled else (0, ...)
     return {name: library.unwrap(x[first]) for name, x in squares.items()}
 
@@ -108,6 +107,10 @@ def _fold_scores(library: Library, state: Arrays, alphas: Array) -> Array:
         return None, library.xp.stack(list(found))
 
     return library.scan(step, None, (folds,))[1]
+
+
+def _unstacked(scores: Array) -> Scores:
+    return Scores(*[scores[:, k, ...] for k in range(len(Scores._fields))])
 
 
 def _inner_losses(library: Library, state: Arrays, alphas: Array) -> Array:
