@@ -25,8 +25,8 @@ _OTHER = "other "  # begins the names of the second state's fields in a merge
 class Gram(NamedTuple):
     """What ridge regression needs to know of some samples: each group's centred cross products.
 
-    It is immutable, holds about `groups * features * (features + targets)` floats, and keeps the
-    names of its columns. The tuple's own fields are internal.
+    It is immutable, holds about `groups * features * (features + targets)` numbers of 8 bytes,
+    and keeps the names of its columns. The tuple's own fields are internal.
     """
 
     sums: Arrays

@@ -94,7 +94,8 @@ def merge_pair(library: Library, a: Arrays, b: Arrays) -> Arrays:
     if library.is_double:
         return merge(library, [a, b])
     xp, parts = library.xp, [with_low_parts(library, a), with_low_parts(library, b)]
-    (a, b), found = parts, {}
+    a, b = parts
+    found: Arrays = {}
     places = {k: xp.stack([a[k], b[k]], axis=1) for k in PLACES}
     # Means are taken from the heavier one, so that the join gives the small step from there.
     for s in "xy":
