@@ -6,12 +6,13 @@ import math
 import numpy as np
 
 from .._backends import NUMPY, Library
-from .._base.samples import is_weighting, weight_error
+from .._base.samples import weight_error
 from .._base.types import Array, Arrays
 from .._dispatch import routes
 from .._linear import factor
 from .._linear.operands import by_whole_rows
 from .._linear.products import Guess, by_blocks
+from .._linear.rows import weighting
 from .._stats.statistic import Sample
 from . import products
 from .arguments import Plan, as_rows
@@ -32,10 +33,6 @@ def state_of(library: Library, operands: Arrays, *, plan: Plan, owner: Library) 
         rows, rotation = _in_row_space(library, rows, is_narrowed)
     state = of_rows(library, rows, plan.groups)
     return (products.for_float32(state) if is_narrowed else state) | rotation
-
-
-def weighting(rows: Arrays) -> Arrays:
-    return {role: x for role, x in rows.items() if is_weighting(role)}
 
 
 def consecutive_folds(library: Library, rows: Arrays, folds: int) -> Array:
@@ -81,7 +78,7 @@ def of_rows(library: Library, rows: Arrays, groups: int) -> Arrays:
         return products.empty(library, groups, features, targets)
     if library is NUMPY:
         states = (_on_host(block, groups) for block in NUMPY.chunks(rows, _LABELS_AT_ONCE))
-        return functools.reduce(lambda *pair: products.merge(NUMPY, pair), states)
+        return functools.reduce(functools.partial(products.merge_pair, NUMPY), states)
     length = max(min(4 * features, 4096), 256)  # so that a block's products outlast its merge
     most = 2**22 if library.is_double else 2**16  # terms of one dot product
     length = max(
@@ -95,7 +92,7 @@ def of_rows(library: Library, rows: Arrays, groups: int) -> Arrays:
     state, *others = library.chunks(rows, length)
     state = of_block(state)
     for block in others:
-        state = products.merge(library, [state, of_block(block)])
+        state = products.merge_pair(library, state, of_block(block))
     return state
 
 
@@ -115,13 +112,15 @@ def _on_host(rows: Arrays, groups: int) -> Arrays:
     values: Arrays = {role: rows[role] for role in ("x", "y", "weights") if role in rows}
     for group in range(groups):
         if len(picked := kept[labels == group]):
-            _fill({name: x[group, ...] for name, x in state.items()}, values, picked)
+            probe = picked[:: -(-len(picked) // _PROBE)]
+            if "weights" in rows:  # the heaviest row is never far from the mean; light ones may be
+                probe = np.append(probe, picked[sample.weight[picked].argmax()])
+            _fill({name: x[group, ...] for name, x in state.items()}, values, picked, probe)
     return state
 
 
-def _fill(state: Arrays, rows: Arrays, picked: Array) -> None:
+def _fill(state: Arrays, rows: Arrays, picked: Array, probe: Array) -> None:
     """One group's state, in place: Σ w (a - ā)(b - b̄) = Σ w a b - W ā b̄, about any pivots."""
-    probe = picked[:: -(-len(picked) // _PROBE)]
     pivots = factor.of_samples(NUMPY, {role: x[probe] for role, x in rows.items()}).pivots
     for _ in range(_MAX_PASSES):
         count, weight, xx, xy, yy = by_blocks(rows, Guess(used := pivots), picked=picked)
@@ -134,8 +133,7 @@ def _fill(state: Arrays, rows: Arrays, picked: Array) -> None:
         pivots = np.where(is_far, used + offsets, used)
     x, y = slice(1, len(xx)), slice(len(xx), None)
     for name, raw, other in (("xx", xx[1:, 1:], x), ("xy", xy[1:], y)):
-        np.outer(offsets[x], offsets[other], state[name])
-        state[name] *= -xx[0, 0]
+        np.outer(-xx[0, 1:], offsets[other], state[name])  # W first: ā b̄ may be out of range
         state[name] += raw
     found = {"count": count, "weight": weight, "roundoff": products.epsilon(NUMPY)}
     found |= {
