@@ -217,7 +217,8 @@ def anova(
         packed = summarize(call, reports.TARGET_MOMENTS)["packed"]
         squares = call.library.by_outputs(of_state, packed.ndim - 2, (0,), packed)
     else:  # in one step, since a float32 state would round the means and weights of host data
-        squares = summarize(call, reports.TARGET_MOMENTS._replace(derive=of_averages))
+        report = reports.TARGET_MOMENTS._replace(derive=of_averages, joins_groups=True)
+        squares = summarize(call, report)
     about: dict[str, Any] = {} if equal_var else {"test": ("Welch's",)}
     if nan_policy == "omit" and (size := shape_of(call.operands["y_true"])[0]) != UNKNOWN:
         about["rows"] = (size,)

@@ -41,7 +41,10 @@ def _report(
         finish = InFloat32(finish)
         pooling = pooling and Pooling(pooling.axes, InFloat32(pooling.finish))
     engine = routes.in_bounded_memory(engine, samples, pooling is not None)
-    results = engine.sum(Covariances(report.terms), samples, finish, pooling)
+    if report.joins_groups:
+        results = finish(library, engine.sum(Covariances(report.terms), samples), {})
+    else:
+        results = engine.sum(Covariances(report.terms), samples, finish, pooling)
     if is_narrowed and "packed" in results:
         return {"packed": streaming.in_float32(results["packed"])}
     return wide.with_true_weight(library, results, power) if is_wide else results

@@ -230,7 +230,7 @@ class ArrayApi(Engine):
             shape, dropped = (samples.num_groups, *shape[1:]), ()
 
         def of_each_output(x: Array) -> Array:
-            if x.ndim >= len(shape) and x.shape[: len(shape)] != shape:
+            if x.shape[: len(shape)] != shape:
                 x = x + library.full(shape, 0.0)
             return library.drop_axes(x, dropped) if dropped else x
 

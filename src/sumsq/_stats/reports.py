@@ -19,6 +19,7 @@ class Report(NamedTuple):
     derive: Callable[[Library, Averages, Any], Arrays]  # for each output, given the baseline
     finish: Finish = as_it_is  # after any pooling
     is_about_zero: bool = False  # since the series were taken about a benchmark forecast
+    joins_groups: bool = False  # in `derive`, which is then no step for each output
 
     def __call__(self, library: Library, summary: Arrays, given: Arrays) -> Arrays:
         baseline = library.full((), 0.0) if self.is_about_zero else given.get("baseline")
