@@ -1,7 +1,8 @@
-"""The metrics in Lightning's `Trainer` and Keras's `fit`, each in processes of its own."""
+"""Lightning, Keras and Hugging Face's `Trainer`, each in processes of its own."""
 
 import importlib.util
 import json
+import re
 import socket
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 from exact import assert_close
 from processes import run_python
+from shared import ROOT
 
 DATA = """
 import json, numpy as np
@@ -189,3 +191,69 @@ def test_keras(backend, tmp_path):
     found = json.loads(run_python(DATA + KERAS, KERAS_BACKEND=backend, KERAS_HOME=str(tmp_path)))
     for name, x in expected.items():
         assert_close(found[name], x, 1e-5, name=name)
+
+
+# The model returns its input, and the batches of 10 leave a short last one.
+HUGGING_FACE = """
+import torch, transformers
+
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.shift = torch.nn.Parameter(torch.zeros(()))
+
+    def forward(self, x, labels):
+        return {"loss": self.shift**2, "logits": x + self.shift}
+
+def scores(model, rows, recipe, is_streamed):
+    exec(recipe, names := {})
+    arguments = transformers.TrainingArguments(
+        FOLDER, per_device_eval_batch_size=10, batch_eval_metrics=is_streamed, use_cpu=True,
+        report_to=[], disable_tqdm=True, eval_strategy="epoch", num_train_epochs=2,
+        learning_rate=0.0, save_strategy="no",
+    )
+    metrics = names["StreamedMetrics"]() if is_streamed else names["compute_metrics"]
+    trainer = transformers.Trainer(
+        model, arguments, train_dataset=rows[:4], eval_dataset=rows, compute_metrics=metrics
+    )
+    trainer.train()
+    logs = [x for x in trainer.state.log_history if "eval_r2" in x]
+    return [[x["eval_r2"], x["eval_rmse"]] for x in logs]
+
+torch.manual_seed(0)
+sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1, "vocab_size": 16}
+config = transformers.BertConfig(num_hidden_layers=1, num_labels=1, initializer_range=1.0, **sizes)
+bert, ids = transformers.BertForSequenceClassification(config).eval(), torch.randint(16, (48, 5))
+logits = bert(ids).logits.detach()[:, 0]
+labels = logits + 0.5 * logits.std() * torch.randn(48)
+padded = np.where(np.arange(3) <= np.arange(48)[:, None] % 3, y, np.float32(-100))
+by_token = "batch.predictions, axis=(0, 1), where=batch.label_ids != -100"
+cases = {
+    "head": (bert, [{"input_ids": a, "labels": float(b)} for a, b in zip(ids, labels)], RECIPE),
+    "columns": (Model(), [{"x": a, "labels": b} for a, b in zip(pred, y)], RECIPE),
+    "tokens": (
+        Model(),
+        [{"x": a, "labels": b} for a, b in zip(pred, padded)],
+        RECIPE.replace("batch.predictions", by_token),
+    ),
+}
+found = {name: scores(*case, False) + scores(*case, True) for name, case in cases.items()}
+print(json.dumps(found | {"series": [labels.tolist(), logits.tolist()]}))
+"""
+
+
+@needs("transformers")
+@needs("accelerate")
+@pytest.mark.backend("torch")
+@pytest.mark.slow
+def test_the_manual_s_recipe_in_hugging_face_s_trainer(tmp_path):
+    page = (ROOT / "docs" / "recipes.md").read_text(encoding="utf-8")
+    recipe = "".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[:2])
+    script = f"RECIPE, FOLDER = {recipe!r}, {str(tmp_path)!r}" + DATA + HUGGING_FACE
+    found = json.loads(run_python(script, HF_HUB_OFFLINE="1").splitlines()[-1])
+    is_token = np.arange(3) <= np.arange(48)[:, None] % 3
+    series = {"head": np.array(found["series"]), "columns": (Y, PRED)}
+    for name, (y, pred) in (series | {"tokens": (Y[is_token], PRED[is_token])}).items():
+        expected = exact.decompose(y, pred, pooled=True)
+        # Two epochs of each recipe. The batch size moves the last bits of the head's float32.
+        assert_close(found[name], [[expected["r2"], np.sqrt(expected["mse"])]] * 4, 1e-5)
