@@ -133,6 +133,15 @@ def test_coverage_of_30_samples(errors, least):
     assert least - noise <= simulation.coverage(errors, 30, "good", trials=6000) <= 0.97
 
 
+@pytest.mark.parametrize(("size", "expected"), [(30, 0.918), (100, 0.897), (1000, 0.874)])
+def test_coverage_without_a_fourth_moment(size, expected):
+    """It rises with the FVU: these errors have a variance of 3, beside a signal of 4."""
+    rng = np.random.default_rng(0)
+    pred = 2 * rng.standard_normal((size, 6000))
+    found = sumsq.interval(pred + rng.standard_t(3, pred.shape), pred)
+    assert simulation.share_holding(found, 3 / 7) >= expected - 0.012
+
+
 @only("llvm", "numpy-blocks")
 def test_a_kernel_takes_the_logarithm_of_a_large_move(xp):
     y, pred = simulation.draw("normal", (1200, 1), ["good"])
