@@ -1,6 +1,7 @@
 """A first pass finds the estimate, and a second how far leaving out each unit moves it."""
 
 import functools
+import math
 
 from .._backends import NUMPY, Library
 from .._base.samples import Samples
@@ -16,7 +17,7 @@ from .._stats import wide
 from .._stats.jackknife import Removal
 from .._stats.means import DIFFERENCES, FVU_TERMS, Covariances
 from .._stats.reports import Report
-from . import estimates, groups, units
+from . import clusters, estimates, groups, labels, units
 from .estimates import Plan
 
 _CENTRES = Report(FVU_TERMS, estimates.with_centre)
@@ -41,16 +42,18 @@ def _from_operands(library: Library, operands: Arrays, *, layout: Layout, plan: 
 
 
 def _numbered(library: Library, samples: Samples, plan: Plan) -> tuple[Samples, Plan]:
-    xp, labels = library.xp, samples.arrays["clusters"]
-    if library is NUMPY:  # a view of a tensor
-        codes, found = factorize("clusters", labels)
-        count = len(found)
-    else:  # without reading them, there is room for each to differ
-        flat = xp.astype(xp.reshape(labels, (-1,)), library.index_dtype)
-        codes, count = xp.reshape(xp.searchsorted(xp.sort(flat), flat), labels.shape), flat.shape[0]
-    estimates.check_clusters(count)
-    arrays = samples.arrays | {"clusters": codes}
-    return samples.with_arrays(arrays, samples.given), plan._replace(clusters=count)
+    """A few labels on the host get their codes here. Others stay as they are."""
+    found = samples.arrays["clusters"]
+    if library is not NUMPY:
+        estimates.check_clusters(math.prod(found.shape))
+    elif found.size > labels.MANY:
+        estimates.check_clusters(1 if found.min() == found.max() else None)
+    else:
+        codes, distinct = factorize("clusters", found)
+        estimates.check_clusters(len(distinct))
+        samples = samples.with_arrays(samples.arrays | {"clusters": codes}, samples.given)
+        plan = plan._replace(clusters=len(distinct))
+    return samples, plan
 
 
 def _two_passes(library: Library, plan: Plan, samples: Samples, pooled: Axes) -> Arrays:
@@ -69,7 +72,7 @@ def _two_passes(library: Library, plan: Plan, samples: Samples, pooled: Axes) ->
     }
     removal = Removal(moves_mean, is_cluster="clusters" in samples.arrays)
     add = units.over_windows if plan.lags else units.over_samples
-    add = units.over_clusters if removal.is_cluster else add
+    add = clusters.over_clusters if removal.is_cluster else add
     sums = add(library, samples.with_arrays(samples.arrays, given), removal, plan, pooled)
     results: Arrays = library.by_outputs(
         estimates.bounds, ndim - len(pooled), (), sums, score, found["gain"], plan=plan

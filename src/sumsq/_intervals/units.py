@@ -1,30 +1,26 @@
-"""The sums of `Jackknife` over samples, over clusters, or over windows of neighbours."""
+"""The sums of `Jackknife` over samples, over a table of units, or over windows of neighbours."""
 
 import functools
 import math
 from collections.abc import Iterable, Iterator
 
-from .._backends import NUMPY, Library
-from .._base.interrupts import imported
+from .._backends import Library
 from .._base.samples import Samples
 from .._base.shapes import collapsed, without
 from .._base.types import Array, Arrays, Axes
 from .._dispatch import routes
 from .._engines import tiles
-from .._engines.compiled import Compiled
 from .._stats.jackknife import Jackknife, Removal, with_moved_mean
 from .estimates import Plan
-
-_TILE = 2**18  # elements that may be copied at a time
 
 
 def over_samples(
     library: Library, samples: Samples, removal: Removal, plan: Plan, pooled: Axes
 ) -> Arrays:
     if pooled:
-        return _added(
+        return added(
             over_table(library, *_of_each_sample(library, part, removal, pooled), plan)
-            for part in _parts(library, samples, pooled, 4 * library.chunk, 64)
+            for part in parts(library, samples, pooled, 4 * library.chunk, 64)
         )
     engine = routes.engine_for(library, samples)
     if routes.expects_small_moves(library, samples):  # whose logarithms need no roots
@@ -32,27 +28,6 @@ def over_samples(
         if not plan.is_log or library.known_all_true(~(sums["u4"] > 0.25**4)):
             return sums
     return engine.sum(Jackknife(plan.is_log, removal), samples)
-
-
-def over_clusters(
-    library: Library, samples: Samples, removal: Removal, plan: Plan, pooled: Axes
-) -> Arrays:
-    assert plan.clusters is not None
-    samples = samples._replace(num_groups=plan.clusters)
-    if library.is_lazy:
-        sums = imported("sumsq._intervals.chunks").by_cluster(removal, samples)
-    else:
-        engine = routes.engine_for(library, samples)
-        # All but kernels copy the samples, to line them up along one axis.
-        is_copied = library is NUMPY and (samples.axes != (0,) or len(samples.shape) > 2)
-        elements = _TILE if is_copied and not isinstance(engine, Compiled) else math.inf
-        parts = _parts(library, samples, (), elements, 4 * plan.clusters)
-        sums = _added(engine.sum(removal, x) for x in parts)
-    within = tuple([1 + axis for axis in among(pooled, samples.axes)])
-    table = library.by_outputs(of_each_cluster, sums["weight"].ndim, within, sums, pooled=within)
-    results = without(samples.shape, samples.axes + pooled)
-    scaled = library.xp.reshape(samples.given["scaled"], (1, *results))
-    return over_table(library, table, scaled, (0,), plan)
 
 
 def over_windows(
@@ -105,7 +80,7 @@ def _of_each_sample(
     return routes.engine_for(library, turned).sum(removal, turned), scaled, axes
 
 
-def _parts(
+def parts(
     library: Library, samples: Samples, pooled: Axes, elements: float, fewest: int
 ) -> Iterator[Samples]:
     """Parts with so many `elements` once they are pooled, but with no fewer samples than that."""
@@ -118,8 +93,8 @@ def _parts(
         yield tiles.cut(samples, box)
 
 
-def _added(parts: Iterable[Arrays]) -> Arrays:
-    return functools.reduce(lambda a, b: {name: a[name] + b[name] for name in a}, parts)
+def added(sums: Iterable[Arrays]) -> Arrays:
+    return functools.reduce(lambda a, b: {name: a[name] + b[name] for name in a}, sums)
 
 
 def among(axes: Axes, dropped: Axes) -> Axes:
