@@ -132,8 +132,8 @@ def _interval(
     )
     found = from_samples(call, Plan(models, level, count, _checked_lags(lags, call.layout)))
     units = found.pop("units")
-    if clusters is not None and groups is None and call.library is NUMPY:
-        check_clusters(np.max(units, initial=0))  # masks may have left only one
+    if clusters is not None and groups is None and _is_on_host(call):
+        check_clusters(np.asarray(units).max(initial=0))  # masks may have left only one
     series = (given["y_true"], given[models[0]])
     found = {name: labelled(x, name, call, *series, groups) for name, x in found.items()}
     return Interval(**found, names=labels_of(call, *series))
@@ -158,6 +158,10 @@ def _clustered(given: Arrays, clusters: Any, options: tuple[Any, ...]) -> tuple[
     if not is_grouped:
         return call._replace(labels=None), count
     return _joined(call, prepare(given, *options)), count
+
+
+def _is_on_host(call: Call) -> bool:
+    return call.library is NUMPY or routes.host_views(call.library, call.operands) is not None
 
 
 def _are_many_integers(clusters: Any) -> bool:

@@ -117,6 +117,14 @@ def test_many_integers_on_the_host(xp, coded):
     simulation.assert_same(xp, found, expected, 3e-5)
 
 
+@pytest.mark.usefixtures("small_blocks")
+def test_a_group_without_samples():
+    found = sumsq.interval(Y, A, clusters=LABELS, groups=0 * EACH, num_groups=2)
+    expected = simulation.jackknife(Y, (A,), np.ones(48), LABELS, 0.95)
+    assert_close(found.low[0], expected[1], 1e-7)
+    assert np.isnan(found.low[1]).all()
+
+
 def test_many_bad_labels():
     y = np.arange(2.0**18)
     with pytest.raises(ValueError, match="one cluster"):

@@ -164,6 +164,12 @@ def test_bad_arguments(options, error, message):
         sumsq.compare(**{"y_true": Y, "pred_a": A, "pred_b": B} | options)
 
 
+@only("torch")
+def test_a_mask_that_leaves_one_cluster_of_tensors(xp):
+    with pytest.raises(ValueError, match="one cluster"):
+        xp.call(sumsq.interval, Y, A, clusters=CLUSTERS, where=CLUSTERS == 1000)
+
+
 @only("jax32", "torch-autograd")
 def test_an_undefined_output_leaves_the_gradients_alone(xp):
     y = xp.asarray(np.column_stack([Y[:, 0], np.ones(40, np.float32)]))
