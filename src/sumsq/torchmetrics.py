@@ -10,6 +10,7 @@ import torch
 from torchmetrics.utilities import rank_zero_warn
 
 from . import _metrics
+from ._backends.torch import records_gradients
 from ._base.types import Array, Arrays, Axis, NanPolicy, Pooled, Shape
 from ._dispatch.shortcut import planned
 from ._dispatch.summaries import summarize
@@ -239,7 +240,7 @@ class _DropIn(MomentsMetric):
         report = conventions.report(self._error, self.multioutput, self.adjusted)
         is_pooled = self.multioutput != "raw_values"
         options = (0, weights, mask, "propagate", None, None, None, is_pooled)
-        is_traced = (preds.requires_grad or target.requires_grad) and torch.is_grad_enabled()
+        is_traced = (preds.requires_grad or target.requires_grad) and records_gradients()
         series = (target.detach(), preds.detach()) if is_traced else (target, preds)
         if (found := planned(report, *series, *options, self.moments)) is None:
             return None

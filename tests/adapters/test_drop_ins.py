@@ -147,3 +147,12 @@ def test_batches_with_groups_take_only_planned_kernels(pooled, monkeypatch):
     with pytest.raises(ValueError, match="outside range"):
         metric(pred[24:], y[24:], groups=groups[24:] + 1)
     assert_close(metric.compute().numpy(), expected(slice(None)), 1e-12)
+
+
+@pytest.mark.parametrize("name", ["FVU", "R2", *NAMES])
+def test_inference_mode_on_predictions_that_need_a_gradient(name):
+    y = torch.tensor([1.0, 3.0])
+    pred = torch.tensor([0.0, 4.0], requires_grad=True)
+    with torch.inference_mode():
+        metric = getattr(sumsq.torchmetrics, name)()
+        assert [metric(pred, y).item() for _ in range(2)] == [float(name == "FVU")] * 2

@@ -72,6 +72,27 @@ def test_one_stray_label_raises_unless_it_is_left_out(xp, shape, stray):
     assert found["rss"].sum() == y[1:].size
 
 
+@pytest.mark.parametrize("columns", [3, 40])
+def test_a_stray_label_beside_weights_for_each_output(xp, columns):
+    y, labels = integers((3000, columns)), np.arange(3000) % 4
+    labels[1500] = 4
+    for weight in (0.0, 2.0, 0.0, 3.0):  # no call may see what the last one left in the scratch
+        options = {"groups": labels, "num_groups": 4, "weights": np.full((1, columns), weight)}
+        if weight:
+            with pytest.raises(ValueError, match="outside range"):
+                xp.fvu(y, y + 1, **options)
+        else:
+            assert np.isnan(xp.fvu(y, y + 1, **options)).all()
+
+
+def test_one_array_as_both_groups_and_forecast_spoils_no_plan(xp):
+    y, labels, other = (xp.asarray(integers(9000, np.int64, seed) % 4) for seed in range(3))
+    for forecast in (labels, other):
+        found = sumsq.decompose(y, y, groups=labels, num_groups=4, baseline=forecast).tss
+        expected = np.bincount(xp.to_numpy(labels), xp.to_numpy((y - forecast) ** 2))
+        assert_close(xp.to_numpy(found), expected, 1e-12)
+
+
 def test_groups_beside_outputs_that_come_first(xp):
     y, pred, labels = integers((3, 900)), integers((3, 900), seed=1), np.arange(900) % 9
     baseline = integers((9, 3), seed=2)

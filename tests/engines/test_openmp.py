@@ -65,15 +65,24 @@ def test_concurrent_callers():
         assert list(callers.map(score, range(0, 990, 33))) == list(map(score, range(0, 990, 33)))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")
-def test_a_forked_child_does_not_wait_for_them():
-    script = """
-        import os, signal, torch, sumsq
-        y, pred = torch.randn(2, 1_000_000)
-        expected = sumsq.fvu(y, pred).item()
-        if os.fork() == 0:
+@pytest.mark.parametrize("parent", ["pass", "import sumsq", "score()"])
+def test_a_forked_child_does_not_wait_for_them(parent):
+    script = f"""
+        import multiprocessing, signal, torch
+        y = torch.tensor([1.0, 3.0]).repeat(10**6)
+        pred = y + 2
+
+        def score():
+            import sumsq
             signal.alarm(60)
-            os._exit(0 if sumsq.fvu(y, pred).item() == expected else 1)
-        print(os.wait()[1])
+            print(sumsq.fvu(y, pred).item(), flush=True)
+
+        {parent}
+        child = multiprocessing.get_context("fork").Process(target=score)
+        child.start()
+        child.join()
     """
-    assert run_python(script, OMP_NUM_THREADS="2").split() == ["0"]
+    printed = run_python(script, OMP_NUM_THREADS="2").split()
+    assert printed == ["4.0"] * (1 + (parent == "score()"))

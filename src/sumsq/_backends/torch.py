@@ -2,7 +2,6 @@
 
 import functools
 import math
-import os
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -12,6 +11,7 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
+from .._base import threads
 from .._base.interrupts import imported
 from .._base.types import Array, Arrays, Axes, Shape
 from .._base.versions import require
@@ -22,7 +22,6 @@ from .numpy import NUMPY
 require("torch")  # here, since torch.compile would trace a call in `library_of`
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
-_PROCESS = os.getpid()
 
 
 class Torch(Library):
@@ -119,7 +118,7 @@ class Torch(Library):
         return is_free and bool(condition.all())
 
     def needs_gradient(self, x: Array) -> bool:
-        return bool(x.requires_grad and torch.is_grad_enabled())
+        return bool(x.requires_grad and records_gradients())
 
     def constant(self, x: Array) -> Array:
         return x.detach()
@@ -152,7 +151,7 @@ class TorchMemory(Memory):
         """It also says which tensors need a gradient."""
         if _is_recorded() or forward_ad._current_level >= 0:
             return None
-        last, is_enabled = None, torch.is_grad_enabled()
+        last = None
         kinds: list[Any] = []
         lengths: Shape = ()
         try:
@@ -162,7 +161,7 @@ class TorchMemory(Memory):
                 if not (is_same := (shape := x.shape) == last):
                     last, lengths = shape, (*lengths, *shape)
                 layout = x.is_contiguous() or layout_of(shape, x.stride(), 1)
-                is_traced = is_enabled and x.requires_grad
+                is_traced = x.requires_grad and records_gradients()
                 kinds += (x.dtype, x.device, is_same or -len(shape), layout, is_traced)
         except RuntimeError:  # sparse, nested or batched, and so without an address or a shape
             return None
@@ -202,8 +201,7 @@ class TorchMemory(Memory):
         return torch.empty_permuted(x.shape, layout, dtype=x.dtype, device=x.device)
 
     def openmp(self) -> tuple[str, int] | None:
-        is_forked = os.getpid() != _PROCESS  # and so would wait for its parent's threads
-        return None if is_forked else (torch._C.__file__, torch.get_num_threads())
+        return None if threads.is_forked() else (torch._C.__file__, torch.get_num_threads())
 
 
 CPU_MEMORY = TorchMemory(_CPU.device)
@@ -252,11 +250,19 @@ def _is_recorded() -> bool:
     )
 
 
+def records_gradients() -> bool:
+    """Not in inference mode, even where `enable_grad` was entered, as a metric's `forward` does."""
+    return bool(
+        torch.is_grad_enabled()
+        and (torch.compiler.is_compiling() or not torch.is_inference_mode_enabled())
+    )
+
+
 def is_plain(x: Array) -> bool:
     return (
         type(x) in _PLAIN
         and torch._C._has_storage(x)  # which a batch of gradients lacks
-        and not (x.requires_grad and torch.is_grad_enabled())
+        and not (x.requires_grad and records_gradients())
         and (forward_ad._current_level < 0 or forward_ad.unpack_dual(x).tangent is None)
     )
 

@@ -17,6 +17,15 @@ from typing import Any
 
 from .interrupts import imported, uninterrupted
 
+_PROCESS = os.getpid()
+
+
+def is_forked() -> bool:
+    """Whether this is a fork, in which other libraries may wait for threads that are gone."""
+    module = sys.modules.get("multiprocessing")
+    is_child = module and module.parent_process() and module.get_start_method(True) == "fork"
+    return bool(is_child) or os.getpid() != _PROCESS
+
 
 def count() -> int:
     """`OMP_NUM_THREADS`, or else the cores that this process may use, within any current limit."""

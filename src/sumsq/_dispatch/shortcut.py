@@ -102,6 +102,8 @@ def _plan(report: Report, arrays: list[Array], options: tuple[Any, ...], state: 
     read = [operands[name] for name in (*samples.arrays, *samples.given)]
     if [*map(id, read)] != [id(x) for x in arrays if x is not state] or 0 in layout.shape:
         return None
+    if samples.groups and "forecast" in samples.arrays:  # which `arrays` has after the groups
+        return None
     if state is not None:
         is_fitting = state.shape == (*samples.groups, *samples.outputs, *streaming.SHAPE)
         if not is_fitting or library_of(state) != library or (samples.groups and samples.axes[0]):

@@ -27,7 +27,7 @@ class GroupLoops(Loops):
         if kernel.along_samples:  # a sample's terms are added as whole vectors
             terms = terms | {f"blank {k}": [as_expression(0)] for k in range(-len(terms) % 4)}
         formulas = kernel.formulas._replace(terms=terms)
-        super().__init__(kernel._replace(formulas=formulas), kernel.along_samples)
+        super().__init__(kernel._replace(formulas=formulas), 1 if kernel.along_samples else 8)
         self.labels, self.groups = kernel.labels, self.length(GROUPS)
         self.tables: list[Int] = []  # of each lane, where those differ
         self.scratch = self.function.word(kernel.header + 3)
@@ -45,7 +45,8 @@ class GroupLoops(Loops):
     def _round(self, start: Int, stop: Int, now: Int) -> None:
         f, size, tables = self.function, stop - start, self.groups + 1
         self._clear(size)
-        self._move(self.groups, None)
+        with f.range(0, self.tile * self.depth) as k:  # a stray's weight needs invariants too
+            self._table(self.groups)[k] = self.scratch[k]
         if not self.kernel.along_samples:
             with f.range(0, tables) as group:
                 self._head(group)[0] = -1

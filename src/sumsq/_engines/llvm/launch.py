@@ -61,8 +61,10 @@ class Launcher:
         is_divided = is_large or (size >= ALONE and (shares > 1 or width > widest))
         own = self.memory.openmp() if is_divided and size <= _LONGEST_JOB else None
         if own and (team := openmp.team(own[0])):
-            _alive, scratch = _scratch.of(own[1] * doubles)
-            packed = self.pack(*words, shares, 0, 0, scratch, widest, *shape)
+            rows = math.prod([shape[axis] for run in loops.kernel.outputs[:-1] for axis in run])
+            jobs = min(own[1], rows * shares * -(-width // widest))
+            _alive, scratch = _scratch.of(jobs * doubles)
+            packed = self.pack(*words, shares, 0, jobs, scratch, widest, *shape)
             return team(self.address, loops.kernel.header, packed, own[1], 8 * doubles)
 
         def run(jobs: int, job: int, held: Any = held) -> int:

@@ -60,13 +60,13 @@ class Addresses:
 class Loops(Addresses):
     """The engine's own words are: job, jobs, the scratch, and the most outputs in a tile."""
 
-    def __init__(self, kernel: Kernel, is_scalar: bool = False) -> None:
+    def __init__(self, kernel: Kernel, together: int = 16) -> None:
         super().__init__(kernel)
         self.formulas, self.invariants = kernel.formulas, kernel.invariants()
         self.counts = kernel.counts()
         self.down, self.across = kernel.samples[-1], kernel.outputs[-1]
-        # The outputs in a vector, and those whose slots lie side by side
-        self.lanes, self.together = (1, 1) if is_scalar or not self.across else (8, 16)
+        self.together = together if self.across else 1  # outputs whose slots lie side by side
+        self.lanes = min(8, self.together)  # of outputs
         slots = [("sum", name) for name in self.formulas.terms]
         slots += [("centre", name) for name in self.formulas.start]
         self.slots: dict[Any, int] = {slot: k for k, slot in enumerate(slots)}
@@ -78,7 +78,8 @@ class Loops(Addresses):
 
     def widest(self, outputs: int, doubles: int) -> int:
         """The width of a tile for so many outputs, or for as many as fit in so many doubles."""
-        return -(-max(1, min(outputs, doubles // self.depth - 15)) // self.together) * self.together
+        fitting = doubles // (self.depth * self.together)
+        return max(1, min(-(-outputs // self.together), fitting)) * self.together
 
     def text(self) -> str:
         f, kernel = self.function, self.kernel
@@ -224,8 +225,9 @@ class Loops(Addresses):
         """Of the first rows of the block, or of those that were picked."""
         f, names = self.function, list(self.formulas.terms)
         with f.when(f.int(0) < rows):
+            lanes = min(self._lanes(self.across), self.together)
             following = picked[rows - 1] + 1 if picked else rows
-            for vectors, column in Vectors(f, self._lanes(self.across)).over(self.columns, True):
+            for vectors, column in Vectors(f, lanes).over(self.columns, True):
                 known = self._invariants(vectors, column)
                 known[id(self.counts)] = vectors.constant("i1", [1] * vectors.lanes)
                 totals = [f.variable(vectors.doubles, ZEROS) for _ in names]

@@ -19,14 +19,16 @@ def _member() -> str:
     """Each thread calls the kernel on a copy of the words, with a job and a scratch of its own."""
     f = Function()
     kernel, rank, size, header, count, part, faults = map(f.word, range(7))
-    job, jobs = (f.value(f"call i32 {x.pointer()}()") for x in (rank, size))
-    job, jobs = (f.value(f"zext i32 {x} to i64") for x in (job, jobs))
+    asked = [f.value(f"call i32 {x.pointer()}()") for x in (rank, size)]
+    job, jobs = (f.int(f.value(f"zext i32 {x} to i64")) for x in asked)
     own = f.int(f.value(f"ptrtoint ptr {f.value(f'alloca i64, i64 {count}')} to i64"))
     with f.range(0, count) as k:
         own[k] = f.int(f.value("ptrtoint ptr %words to i64"))[k + 7]
+    jobs = own[header + 2].at_most(jobs)  # a smaller team would make OpenMP end its other threads
     own[header + 1], own[header + 2], own[header + 3] = job, jobs, own[header + 3] + part * job
-    found = f.value(f"call i64 {kernel.pointer()}(ptr {own.pointer()})")
-    f.value(f"atomicrmw or ptr {faults.pointer()}, i64 {found} monotonic")
+    with f.when(job < jobs):
+        found = f.value(f"call i64 {kernel.pointer()}(ptr {own.pointer()})")
+        f.value(f"atomicrmw or ptr {faults.pointer()}, i64 {found} monotonic")
     return f.text(f.int(0))
 
 
