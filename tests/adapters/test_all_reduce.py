@@ -98,6 +98,7 @@ def test_two_pytorch_processes(tmp_path):
 
 
 @pytest.mark.backend("torch")
+@pytest.mark.slow
 def test_a_metric_in_two_processes(tmp_path):
     """With unequal shards, synchronised at each step; then with one rank empty, and with both."""
     pytest.importorskip("torchmetrics")

@@ -92,6 +92,7 @@ def test_lightning_logs_saves_and_resumes(tmp_path):
 
 @needs("lightning")
 @pytest.mark.backend("torch")
+@pytest.mark.slow
 def test_lightning_on_two_processes(tmp_path):
     """Lightning saves rank 0's `state_dict`, so the manual's hooks save the state of both."""
     script = f"""
@@ -173,6 +174,7 @@ print(json.dumps(found))
 @pytest.mark.parametrize(
     "backend", [pytest.param(name, marks=pytest.mark.backend(name)) for name in ("jax", "torch")]
 )
+@pytest.mark.slow
 def test_keras(backend, tmp_path):
     def pooled(name, rows=slice(None), **options):
         return exact.decompose(Y[rows], PRED[rows], pooled=True, **options)[name]

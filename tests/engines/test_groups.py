@@ -40,6 +40,7 @@ def separately(y, pred, labels, count, where=True, baselines=None, **options):
 
 @settings(max_examples=20)
 @given(data=st.data())
+@pytest.mark.slow
 def test_hard_inputs(xp, data):
     """Each group is a hard problem of its own, with its own offset."""
     seed = data.draw(st.integers(0, 99))

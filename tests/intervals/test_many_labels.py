@@ -44,6 +44,7 @@ def test_blocks_against_the_definition(xp, models, options):
 @in_blocks
 @pytest.mark.usefixtures("small_blocks")
 @pytest.mark.parametrize("shape", [(12, 1), (1, 4), (12, 4)])
+@pytest.mark.slow
 def test_blocks_along_two_sample_axes(xp, shape):
     own, weights = LABELS[: np.prod(shape)].reshape(shape), WEIGHTS[:12, None]
     y, a = (np.moveaxis(x.reshape(12, 4, 2), 2, 1) for x in (Y, A))

@@ -171,6 +171,7 @@ def test_a_mask_that_leaves_one_cluster_of_tensors(xp):
 
 
 @only("jax32", "torch-autograd")
+@pytest.mark.slow
 def test_an_undefined_output_leaves_the_gradients_alone(xp):
     y = xp.asarray(np.column_stack([Y[:, 0], np.ones(40, np.float32)]))
 
@@ -204,6 +205,7 @@ def test_the_engines_pass_agrees_with_a_cluster_for_each_sample(xp, paired):
 @only("torch-autograd", "jax32")
 @pytest.mark.parametrize("sign", [-1, 1])
 @pytest.mark.parametrize("call", [sumsq.interval, sumsq.compare])
+@pytest.mark.slow
 def test_units_scale_the_gradient_of_a_bound(xp, call, sign):
     def gradients(unit, weight):
         models = [xp.asarray(np.float64(x) * unit) for x in (A, B)[: 1 + (call is sumsq.compare)]]

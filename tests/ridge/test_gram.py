@@ -95,6 +95,7 @@ def test_a_scan_carry_and_all_reduce_in_jax():
 
 @pytest.mark.backend("jax")
 @pytest.mark.parametrize("drift", [0, 2.0**-14])
+@pytest.mark.slow
 def test_a_long_float32_stream_keeps_its_digits(drift):
     """100,000 batches of 6 rows, whose means may move all the while."""
     import jax
@@ -133,6 +134,7 @@ def test_a_float32_state_takes_in_batches_below_its_rounding(xp):
 
 @pytest.mark.backend("jax")
 @pytest.mark.parametrize("x64", [False, True])
+@pytest.mark.slow
 def test_all_states_have_one_structure_and_float64_holds_no_more(x64):
     import jax
 

@@ -45,6 +45,7 @@ def assert_gradients(xp, loss, reference, *arrays, step=2.0**-17):
 
 
 @pytest.mark.parametrize("pooled", [False, True])
+@pytest.mark.slow
 def test_every_attribute(xp, pooled):
     assert_gradients(
         xp,
@@ -64,6 +65,7 @@ def test_fvu_with_a_baseline(xp, baseline):
     )
 
 
+@pytest.mark.slow
 def test_through_merges(xp):
     def loss(y, p, w):
         batches = [sumsq.moments(y[s], p[s], weights=w[s]) for s in (np.s_[:3], np.s_[3:])]

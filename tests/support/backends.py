@@ -294,11 +294,13 @@ BACKENDS = [
 ]
 
 
-# Where a test runs on every back end, these take long, and are variants of others.
-SLOW = ("jax64", "jax64-jit", "jax32-plain", "dask-whole", "strict64", "cuda-on-host")
+# These take long, and are variants of others. XLA compiles for each case, so "jax32-jit" is among
+# them where a test runs on every back end.
+_VARIANTS = ("jax64", "jax64-jit", "jax32-plain", "dask-whole", "strict64", "cuda-on-host")
+SLOW = (*_VARIANTS, "jax32-jit")
 
 
-def parameters(backends, slow=()):
+def parameters(backends, slow):
     return [
         pytest.param(
             b,
@@ -312,4 +314,4 @@ def parameters(backends, slow=()):
 def only(*names):
     """Run a test's `xp` fixture on these back ends alone."""
     chosen = [next(b for b in BACKENDS if b.name == name) for name in names]
-    return pytest.mark.parametrize("xp", parameters(chosen), indirect=True)
+    return pytest.mark.parametrize("xp", parameters(chosen, _VARIANTS), indirect=True)
