@@ -300,7 +300,7 @@ _VARIANTS = ("jax64", "jax64-jit", "jax32-plain", "dask-whole", "strict64", "cud
 SLOW = (*_VARIANTS, "jax32-jit")
 
 
-def parameters(backends, slow):
+def parameters(backends, slow=_VARIANTS):
     return [
         pytest.param(
             b,
@@ -314,4 +314,4 @@ def parameters(backends, slow):
 def only(*names):
     """Run a test's `xp` fixture on these back ends alone."""
     chosen = [next(b for b in BACKENDS if b.name == name) for name in names]
-    return pytest.mark.parametrize("xp", parameters(chosen, _VARIANTS), indirect=True)
+    return pytest.mark.parametrize("xp", parameters(chosen), indirect=True)

@@ -17,14 +17,14 @@ from typing import Any
 
 from .interrupts import imported, uninterrupted
 
-_PROCESS = os.getpid()
+_module = sys.modules.get("multiprocessing")
+_is_child = _module and _module.parent_process() and _module.get_start_method(True) == "fork"
+_ORIGINAL = None if _is_child else os.getpid()
 
 
 def is_forked() -> bool:
     """Whether this is a fork, in which other libraries may wait for threads that are gone."""
-    module = sys.modules.get("multiprocessing")
-    is_child = module and module.parent_process() and module.get_start_method(True) == "fork"
-    return bool(is_child) or os.getpid() != _PROCESS
+    return os.getpid() != _ORIGINAL
 
 
 def count() -> int:

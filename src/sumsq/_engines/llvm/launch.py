@@ -10,8 +10,10 @@ import numpy as np
 
 from ..._backends.memory import Memory
 from ..._base import threads
+from ..._base.shapes import picker
 from ..._base.types import Array, Shape
 from ..kernel import Kernel
+from ..places import GROUPS
 from . import jit, openmp
 from .groups import GroupLoops
 from .loops import Loops
@@ -46,32 +48,36 @@ class Launcher:
         self.loops = GroupLoops(kernel) if self.has_groups else Loops(kernel)
         self.function, self.pack = jit.compile_function(self.loops.text()), kernel.packer()
         self.address, self.narrow = jit.address_of(self.function), self.loops.widest(NARROW, _KEPT)
+        self._outputs_of = picker(sum(kernel.outputs, GROUPS * self.has_groups))
+        self._tiling = functools.lru_cache(16)(self._tiling_of)
+
+    def _tiling_of(self, outputs: Shape, is_large: bool) -> tuple[int, int, int]:
+        """The width of a tile, their number, and the doubles of scratch that one takes."""
+        loops, tables = self.loops, 2 * (outputs[0] + 1) if self.has_groups else 1
+        outer = len(outputs) - len(loops.across)
+        rows, width = math.prod(outputs[self.has_groups : outer]), math.prod(outputs[outer:])
+        # Shares cost much with groups, so tiles must give the threads their work.
+        most = (3 * NARROW if self.has_groups else WIDE) if is_large else NARROW
+        widest = loops.widest(min(width, most), _SCRATCH // tables)
+        return widest, rows * -(-width // widest), tables * widest * loops.depth
 
     def launch(self, words: list[int], shares: int, shape: Shape, held: Any) -> int:
-        if not self.has_groups and math.prod(shape) < ALONE:
-            return self.function(
-                self.pack(*words, shares, 0, 1, _scratch.kept[1], self.narrow, *shape)
-            )
-        loops, size = self.loops, math.prod(shape[self.has_groups :])
-        tables, is_large = 2 * (shape[0] + 1) if self.has_groups else 1, size >= self.large
-        width = math.prod([shape[axis] for axis in loops.across])
-        widest = loops.widest(min(width, WIDE if is_large else NARROW), _SCRATCH // tables)
-        doubles = tables * widest * loops.depth
-
-        is_divided = is_large or (size >= ALONE and (shares > 1 or width > widest))
-        own = self.memory.openmp() if is_divided and size <= _LONGEST_JOB else None
-        if own and (team := openmp.team(own[0])):
-            rows = math.prod([shape[axis] for run in loops.kernel.outputs[:-1] for axis in run])
-            jobs = min(own[1], rows * shares * -(-width // widest))
+        if (size := math.prod(shape[self.has_groups :])) < ALONE and not self.has_groups:
+            packed = self.pack(*words, shares, 0, 1, _scratch.kept[1], self.narrow, *shape)
+            return self.function(packed)
+        widest, tiles, doubles = self._tiling(self._outputs_of(shape), size >= self.large)
+        is_shared = tiles * shares > 1 and ALONE <= size <= _LONGEST_JOB
+        if is_shared and (own := self.memory.openmp()) and (team := openmp.team(own[0])):
+            jobs = min(own[1], tiles * shares)
             _alive, scratch = _scratch.of(jobs * doubles)
             packed = self.pack(*words, shares, 0, jobs, scratch, widest, *shape)
-            return team(self.address, loops.kernel.header, packed, own[1], 8 * doubles)
+            return team(self.address, self.loops.kernel.header, packed, own[1], 8 * doubles)
 
         def run(jobs: int, job: int, held: Any = held) -> int:
             _alive, scratch = _scratch.of(doubles)
             return self.function(self.pack(*words, shares, job, jobs, scratch, widest, *shape))
 
-        if not is_large:
+        if size < self.large:
             return run(1, 0)
         workers = min(threads.count(), 2 * size // self.large)
         jobs = max(4 * workers, size // _LONGEST_JOB)
