@@ -145,9 +145,9 @@ class GroupLoops(Loops):
                 with f.repeat_while(
                     lambda: f.int(-1) < head[0].where(count.int() < self.block, -1)
                 ):
-                    self._pick(head[0], picked, count)
+                    self._pick(Vectors(f, 1), head[0], picked, count)
                     head[0] = after[head[0]]
-                self._strips_of(count.int(), picked)
+                self._strips_of(count.int(), picked, None)
 
     def _head(self, group: Int) -> Int:
         """Where a group's first row is, in the spare slot of its table; -1 for none."""

@@ -199,43 +199,50 @@ class Loops(Addresses):
                 one.add_to(self._slot(("sum", name), column), whole.total(total.get()))
 
     def _strips_across(self, rows: Int) -> None:
-        """The lanes are outputs."""
+        """The lanes are outputs. Rows that do not count are never read."""
+        f = self.function
         if self.counts is None:
-            return self._strips_of(rows, None)
-        picked, count = self.function.integers(_BLOCK), self.function.variable("i64", 0)
-        with self.function.range(0, rows) as row:
-            self._pick(row, picked, count)
-        self._strips_of(count.int(), picked)
+            return self._strips_of(rows, None, rows)
+        picked, count = f.integers(_BLOCK), f.variable("i64", 0)
+        for vectors, row in Vectors(f, 8).over(rows):
+            self._pick(vectors, row, picked, count)
+        self._strips_of(count.int(), picked, rows)
 
-    def _pick(self, row: Int, picked: Int, count: Variable) -> None:
-        """List a row of the block if it counts. The others are never read."""
-        f, one = self.function, Vectors(self.function, 1)
-        picked[count.int()], step = row, f.int(1)
+    def _pick(self, vectors: Vectors, row: Int, picked: Int, count: Variable) -> None:
+        """List those of a vector of the block's rows that count, without a branch."""
+
+        def load(x: Expression) -> str:
+            stride = self.strides[x.source][0]
+            address = self.block_at[x.source] + row * stride
+            return vectors.load(x.source, address, x.source.step(self.down), stride)
+
+        bits = self.function.int(1)
         if self.counts is not None:
+            bits = vectors.bits(*vectors.evaluate([self.counts], {}, load))
+        for lane in range(vectors.lanes):
+            picked[count.int()] = row + lane
+            count.set(count.int() + bits // 2**lane % 2)
 
-            def load(x: Expression) -> str:
-                return one.load(
-                    x.source, self.block_at[x.source] + row * self.strides[x.source][0], 0, 0
-                )
-
-            step = f.int(0).where(one.fails(*one.evaluate([self.counts], {}, load)), 1)
-        count.set(count.int() + step)
-
-    def _strips_of(self, rows: Int, picked: Int | None) -> None:
-        """Of the first rows of the block, or of those that were picked."""
+    def _strips_of(self, rows: Int, picked: Int | None, span: Int | None) -> None:
+        """Of so many rows: the first, or those picked, perhaps out of a `span` of neighbours."""
         f, names = self.function, list(self.formulas.terms)
         with f.when(f.int(0) < rows):
             lanes = min(self._lanes(self.across), self.together)
-            following = picked[rows - 1] + 1 if picked else rows
+            following = picked[rows - 1] + 1 if picked and not span else span or rows
             for vectors, column in Vectors(f, lanes).over(self.columns, True):
                 known = self._invariants(vectors, column)
                 known[id(self.counts)] = vectors.constant("i1", [1] * vectors.lanes)
                 totals = [f.variable(vectors.doubles, ZEROS) for _ in names]
-                done = column * rows
-                later = (following + done // self.columns, done % self.columns)
+                done = column * (span or rows)  # as far into the next rows, in the order of memory
+                later, rest = following + done // self.columns, done % self.columns
+                self.upcoming = {
+                    x: self.block_at[x] + later * down + rest * across
+                    for x, (down, across) in self.strides.items()
+                }
                 with f.range(0, rows) as k:
-                    self.upcoming = (later[0], later[1] + k * vectors.lanes)
-                    self._per_sample(vectors, picked[k] if picked else k, column, known, totals)
+                    row = picked[k] if picked else k
+                    self.progress = (row if span else k) * vectors.lanes
+                    self._per_sample(vectors, row, column, known, totals)
                 for name, total in zip(names, totals, strict=True):
                     vectors.add_to(self._slot(("sum", name), column), total.get())
 
@@ -257,11 +264,11 @@ class Loops(Addresses):
             address, step, stride = locate(x.source)
             if step and vectors.count is None and not x.source.field:
                 size = ITEMSIZES[x.source.dtype]
-                ahead = address + _AHEAD * step
-                if not along:  # the next block, in the order of its memory
-                    later_row, later_column = self.upcoming
-                    ahead = self.block_at[x.source] + later_row * self.strides[x.source][0]
-                    ahead += later_column * stride
+                ahead = (
+                    address + _AHEAD * step
+                    if along
+                    else self.upcoming[x.source] + self.progress * stride
+                )
                 for line in range(0, vectors.lanes * size, 64):
                     vectors.prefetch(ahead.where(self.is_large, address) + line, 2 if along else 3)
             return vectors.load(x.source, address, step, stride)

@@ -111,12 +111,17 @@ class Vectors:
         )
         return added if self.mask is None else self.do("where", self.mask, added, total)
 
+    def bits(self, condition: str) -> Int:
+        """One for each lane that counts, and in which it holds."""
+        holds = condition if self.mask is None else self.do("&", condition, self.mask)
+        f, kind = self.function, f"i{self.lanes}"
+        return f.int(
+            f.value(f"zext {kind} {f.value(f'bitcast {self.flags} {holds} to {kind}')} to i64")
+        )
+
     def fails(self, condition: str) -> str:
         """Whether it is false in any lane that counts."""
-        failed = self.do("~", condition)
-        failed = failed if self.mask is None else self.do("&", failed, self.mask)
-        bits = self.function.value(f"bitcast {self.flags} {failed} to i{self.lanes}")
-        return self.function.value(f"icmp ne i{self.lanes} {bits}, 0")
+        return self.function.int(0) < self.bits(self.do("~", condition))
 
     def total(self, x: str) -> str:
         """The sum of the lanes, in a tree, as a vector of one."""
