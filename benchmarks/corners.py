@@ -102,7 +102,7 @@ def prepared(make: Callable[..., Any]) -> Callable[..., Any]:
 target = prepared(first_column)
 fitted = prepared(lambda y, pred: dask.persist(sumsq.ols(pred, first_column(y)))[0])
 earlier = prepared(lambda y, pred: dask.persist(sumsq.moments(y, pred))[0])
-our_metric = prepared(lambda y: sumsq.torchmetrics.R2())
+our_metric = prepared(lambda y: sumsq.torchmetrics.R2(outputs=y.shape[1:]))
 
 
 EVERY = list(INTERFACES)

@@ -30,8 +30,6 @@ _ONES = np.ones(_DOT)
 
 
 def _where(condition: Array, chosen: Array, other: Array, out: Array) -> Array:
-    if np.ndim(other) == 0 and other == 0:  # without a branch, which a random mask would slow
-        return np.multiply(chosen.view(np.int64), condition, out.view(np.int64)).view(float)
     np.copyto(out, other)
     np.copyto(out, chosen, where=condition)
     return out
@@ -119,9 +117,9 @@ def _evaluate(
         range(sample_axes) if samples_first else range(len(shape) - sample_axes, len(shape))
     )
 
-    def take(x: Expression, shape: Shape) -> Array:
-        buffers[id(x)] = buffer = free.pop() if free else np.empty(size)
-        return np.ndarray(shape, bool if x.is_flag else float, buffer)
+    def take(key: int, shape: Shape, dtype: Any = float) -> Array:
+        buffers[key] = buffer = free.pop() if free else np.empty(size)
+        return np.ndarray(shape, dtype, buffer)
 
     for x, dead in steps:
         operands = [values[id(operand)] for operand in x.operands]
@@ -130,7 +128,7 @@ def _evaluate(
         elif x.operation == "load":
             values[id(x)] = source = NUMPY.readable(block[x.source])
             if not (source.flags.c_contiguous and (x.is_flag or source.dtype == float)):
-                values[id(x)] = take(x, source.shape)
+                values[id(x)] = take(id(x), source.shape, bool if x.is_flag else float)
                 values[id(x)][...] = source
         elif x.operation == "sum":
             own = np.broadcast(*operands).shape if operands[1:] else operands[0].shape
@@ -138,14 +136,31 @@ def _evaluate(
             factors = [y if y.shape == full else np.broadcast_to(y, full) for y in operands]
             add = _sum_first_axes if samples_first else _sum_last_axes
             sums[x.source] = add(factors, without(full, axes)).reshape(collapsed(full, axes))
+        elif x.operation == "where" and id(x.operands[1]) in dead and _keeps_all(*operands):
+            values[id(x)] = operands[1]  # with its buffer, as under weights that are all positive
+            if id(x.operands[1]) in buffers:
+                buffers[id(x)] = buffers.pop(id(x.operands[1]))
+        elif x.operation == "where" and x.operands[2].source == 0:
+            # By the bits, since a branch would be slow under a random mask.
+            if (key := -id(x.operands[0])) not in values:
+                values[key] = take(key, operands[0].shape, np.int64)
+                values[key][...] = operands[0]
+                np.negative(values[key], values[key])
+            out = take(id(x), np.broadcast(*operands).shape, np.int64)
+            values[id(x)] = np.bitwise_and(operands[1].view(np.int64), values[key], out).view(float)
         else:
             own = np.broadcast(*operands).shape
             if x.operation in "+-*/":  # in place, over an operand that is of no further use
                 free += [buffers.pop(k) for k in dead if k in buffers and values[k].shape == own]
-            out = take(x, own)
+            out = take(id(x), own, bool if x.is_flag else float)
             values[id(x)] = _OPERATIONS[x.operation](*operands, out)
         free += [buffers.pop(key) for key in dead if key in buffers]
+    free += buffers.values()
     return sums
+
+
+def _keeps_all(condition: Array, chosen: Array, other: Array) -> bool:
+    return chosen.shape == np.broadcast(condition, chosen, other).shape and bool(condition.all())
 
 
 def _sum_first_axes(factors: list[Array], outputs: Shape) -> Array:
