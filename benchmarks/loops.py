@@ -87,7 +87,10 @@ def metrics() -> Iterator[Row]:
 
 
 def ragged() -> Iterator[Row]:
-    """One pass over batches of 300 lengths. "new over known" is the first pass over the best."""
+    """One pass over batches of 300 lengths. "new over known" is the first pass over the best.
+
+    The first pass is in three parts, each with its own lengths, so that it too has a best of three.
+    """
     for (batch, features), dtype in itertools.product([(2, 8), (8, 64), (4, 768)], DTYPES):
 
         def batch_of(
@@ -108,9 +111,11 @@ def ragged() -> Iterator[Row]:
 
         own([batch_of(19), batch_of(19), batch_of(330)])  # compiles, for one thread and for several
         batches = [batch_of(length) for length in range(20, 321) if length != features]
-        start = time.perf_counter()
-        own(batches)
-        first = 1e6 * (time.perf_counter() - start)
+        first = math.inf
+        for part in (batches[k::3] for k in range(3)):
+            start = time.perf_counter()
+            own(part)
+            first = min(first, 1e6 * (time.perf_counter() - start) * len(batches) / len(part))
         known, other = microseconds(*[functools.partial(f, batches) for f in (own, peer)], rounds=3)
         yield {
             "shape": f"{batch} x 20..320 x {features}",
