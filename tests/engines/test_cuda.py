@@ -89,7 +89,7 @@ def variants():
 
 
 def gradient_sources():
-    gpu, given = DryRun(), dict.fromkeys(("total", "weight", "slope"), np.ones(1))
+    gpu, given = DryRun(), {"scale": np.ones((1, 2)), "slope": np.ones(1)}
     for dtype in (np.float16, pytest.importorskip("ml_dtypes").bfloat16, np.float32, np.float64):
         arrays = dict.fromkeys(("y_true", "y_pred"), np.ones(1000, dtype))
         host_engine(gpu).map(ScoreGradient(1.0), Samples(arrays, given, (0,)), "y_pred")
