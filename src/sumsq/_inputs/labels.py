@@ -1,6 +1,7 @@
 """Labels of any kind on the host, as integer codes in sorted order."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -88,6 +89,17 @@ def _integers(x: Array) -> tuple[Array, Array]:
     low, span = min(lows), int(max(highs)) - int(min(lows)) + 1
     if span > 4 * len(x) + _PART or max(highs) >= 2**63:
         return _sortable(x)
+    is_present, coded = by_table(parts, low, span)
+    found = np.flatnonzero(is_present) + int(low)
+    if coded is None:
+        return x, found
+    return np.concatenate(threads.map_jobs(coded, parts, threads.count())), found
+
+
+def by_table(
+    parts: list[Array], low: int, span: int
+) -> tuple[Array, Callable[[Array], Array] | None]:
+    """Which of `span` integers from `low` occur, and the way to codes if they need any."""
 
     def offsets(part: Array) -> Array:
         return np.subtract(part, low, dtype=np.intp) if low else part
@@ -97,9 +109,8 @@ def _integers(x: Array) -> tuple[Array, Array]:
         is_present[offsets(part)] = True
         if span < 16 * _PART and is_present.all():
             break
-    found = np.flatnonzero(is_present)
-    if low == 0 and len(found) == span:
-        return x, found
-    table = (np.cumsum(is_present) - 1).astype(np.min_scalar_type(span))
-    coded = threads.map_jobs(lambda part: table.take(offsets(part)), parts, threads.count())
-    return np.concatenate(coded), found + int(low)
+    if (count := np.count_nonzero(is_present)) == span and low == 0:
+        return is_present, None
+    table = np.zeros(span, np.min_scalar_type(count))
+    table[is_present] = np.arange(count)
+    return is_present, lambda part: table.take(offsets(part))

@@ -6,6 +6,7 @@ import numpy as np
 
 from .._base.types import Array
 from .._engines import tiles
+from .._inputs.labels import by_table
 
 MANY = 2**17  # labels; fewer are numbered at once
 _SPAN = 2**20  # of labels that a table may list
@@ -21,21 +22,8 @@ def numbering(labels: Array) -> tuple[int, Callable[[Array], Array] | None]:
         if found[0] == 0 and high == len(found) - 1:
             return len(found), None
         return len(found), found.searchsorted
-
-    def offsets(part: Array) -> Array:
-        return np.subtract(part, low, dtype=np.intp) if low else part
-
-    is_present = np.zeros(high - low + 1, bool)
-    for part in parts:
-        is_present[offsets(part)] = True
-        if is_present.all():
-            break
-    count = int(np.count_nonzero(is_present))
-    if count == len(is_present):
-        return count, offsets if low else None
-    table = np.zeros(len(is_present), np.min_scalar_type(count))
-    table[is_present] = np.arange(count)
-    return count, lambda part: table.take(offsets(part))
+    is_present, coded = by_table(parts, low, high - low + 1)
+    return int(np.count_nonzero(is_present)), coded
 
 
 def _distinct(parts: list[Array]) -> Array:
