@@ -71,7 +71,8 @@ class Kernel(NamedTuple):
         if weight is None or not weight.operands or self.along_samples:
             return None
         found = [x.source for x in in_order(weight.operands[:1]) if x.operation == "load"]
-        is_alike = all(x in self.places() and not x.stride(self.outputs[-1]) for x in found)
+        read = self.places()
+        is_alike = all(x in read and not x.stride(self.outputs[-1]) for x in found)
         return weight.operands[0] if is_alike else None
 
     def places(self) -> list[Place]:

@@ -126,12 +126,16 @@ class Loops(Addresses):
         """Store the results, and say whether any output needs another round."""
         f, kernel = self.function, self.kernel
         is_unsettled = f.variable("i64", 0)
-        checks = [(is_unsettled, self.formulas.is_settled), (self.faults, kernel.is_valid)]
-        due = [(flag, x) for flag, x in checks if x is not None]
+        checks = [
+            (is_unsettled, 1, self.formulas.is_settled),
+            (self.faults, BAD_WEIGHT, kernel.is_valid),
+        ]
+        due = [(flag, bit, x) for flag, bit, x in checks if x is not None]
+        roots = [x for _, _, x in due] + [x for _, x in kernel.stores]
         with self._each_vector() as (vectors, column):
-            values = self._per_output(vectors, column, [x for _, x in due + kernel.stores])
-            for (flag, _), value in zip(due, values, strict=False):
-                flag.set(flag.int() | f.int(BAD_WEIGHT).where(vectors.fails(value), 0))
+            values = self._per_output(vectors, column, roots)
+            for (flag, bit, _), value in zip(due, values, strict=False):
+                flag.set(flag.int() | f.int(bit).where(vectors.fails(value), 0))
             for (place, _), value in zip(kernel.stores, values[len(due) :], strict=True):
                 vectors.store(place, value, *self._of_output(place, column))
         return f.int(0) < is_unsettled.int()
