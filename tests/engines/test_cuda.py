@@ -19,9 +19,10 @@ from integers import assert_sums, integers
 
 import sumsq
 from sumsq._backends import Library, library_of
+from sumsq._backends.memory import ITEMSIZES
 from sumsq._base.samples import Samples
 from sumsq._dispatch import routes, shortcut
-from sumsq._engines import compiled, places
+from sumsq._engines import compiled
 from sumsq._engines.array_api import ArrayApi
 from sumsq._engines.cuda import Cuda, source
 from sumsq._linear import factor
@@ -70,7 +71,7 @@ def reads_samples(source):
 def variants():
     """Each dtype, each combination of options, and each pattern of axes."""
     ml_dtypes = pytest.importorskip("ml_dtypes")
-    for dtype in places.ITEMSIZES:
+    for dtype in ITEMSIZES:
         yield sumsq.fvu, (10**7,), {"dtype": getattr(ml_dtypes, dtype, dtype)}
     for weights, where, nan_policy in itertools.product(
         (None, np.float32), (None, bool, np.int64), ("propagate", "omit")

@@ -108,4 +108,4 @@ def test_a_new_number_of_groups_is_not_traced_again(xp, monkeypatch):
         labels = xp.asarray(np.arange(20_000) % count)
         found = sumsq.decompose(y, y, groups=labels, num_groups=count).n
         assert_close(xp.to_numpy(found), np.bincount(np.arange(20_000) % count), 0)
-        monkeypatch.setattr("sumsq._engines.compiled.trace", None)
+        monkeypatch.setattr("sumsq._engines.compiled.Formulas", None)

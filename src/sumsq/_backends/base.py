@@ -226,12 +226,12 @@ class Library:
         """True if the condition is known, at no cost in waiting, to hold everywhere."""
         return False
 
-    def chunks(self, arrays: Arrays, rows: float) -> list[Arrays]:
-        """The arrays, cut alike along their first axis."""
-        if next(iter(arrays.values())).shape[0] <= rows:
+    def chunks(self, arrays: Arrays, rows: float, axis: int = 0) -> list[Arrays]:
+        """The arrays, cut as the first is along an axis, except those that broadcast there."""
+        if next(iter(arrays.values())).shape[axis] <= rows:
             return [dict(arrays)]
-        parts = zip(*[self.split(x, int(rows)) for x in arrays.values()], strict=True)
-        return [dict(zip(arrays, part, strict=True)) for part in parts]
+        cut = {k: self.split(x, int(rows), axis) for k, x in arrays.items() if x.shape[axis] > 1}
+        return [arrays | dict(zip(cut, x, strict=True)) for x in zip(*cut.values(), strict=True)]
 
     def scan(self, step: Callable[..., Any], state: Any, items: tuple[Array, ...]) -> Any:
         """As `jax.lax.scan`, for steps that each give one array."""

@@ -11,12 +11,15 @@ from .._base.types import Array, Shape
 SHORT = 8  # a kernel may be compiled for lengths and steps below this, and for no others
 # NumPy has no bfloat16: tensors of it are viewed as their bits under this dtype.
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
+ITEMSIZES = {"bool": 1, "bfloat16": 2, "float16": 2, "float32": 4, "float64": 8}
+ITEMSIZES |= {f"{kind}{8 * size}": size for kind in ("int", "uint") for size in (1, 2, 4, 8)}
 
 
 class Memory:
     """Arrays as addresses and strides. This one has NumPy's."""
 
     xp: Any = np
+    counts_bytes = True  # in strides, and not elements
     # On a GPU: `cupy.RawKernel(source, name, options)(*arguments)`, on the caller's stream.
     launch: Any = None
 
@@ -45,10 +48,6 @@ class Memory:
         """The address of each array, followed by its strides."""
         return [word for x in arrays for word in (self.address(x), *x.strides)]
 
-    def unit(self, itemsize: int) -> int:
-        """The bytes in which strides are counted."""
-        return 1
-
     def empty(self, shape: Sequence[int]) -> Array:
         """In float64 and C order."""
         return self.xp.empty(shape)
@@ -57,8 +56,9 @@ class Memory:
         """With the order of axes of `x`, too."""
         return self.xp.empty_like(x)
 
-    def maker(self, shape: Shape, order: Shape) -> Callable[[], Array]:
-        """A quick way to `empty(shape).transpose(order)`."""
+    def maker(self, shape: Shape, moved: int) -> Callable[[], Array]:
+        """A quick way to `empty(shape)`, with so many of its first axes then moved to the end."""
+        order = (*range(moved, len(shape)), *range(moved))
         return lambda: self.empty(shape).transpose(order)
 
     def openmp(self) -> tuple[str, int] | None:

@@ -147,6 +147,9 @@ class _Stream:
 class TorchMemory(Memory):
     device: Any
 
+    counts_bytes = False
+    address = staticmethod(torch.Tensor.data_ptr)
+
     def kind_of(self, arrays: Sequence[Any]) -> Hashable | None:
         """It also says which tensors need a gradient."""
         if _is_recorded() or forward_ad._current_level >= 0:
@@ -177,21 +180,16 @@ class TorchMemory(Memory):
             words += x.stride()
         return words
 
-    def unit(self, itemsize: int) -> int:
-        return itemsize
-
     def empty(self, shape: Sequence[int]) -> Array:
         return torch.empty(shape, dtype=torch.float64, device=self.device)
 
-    def maker(self, shape: Shape, order: Shape) -> Callable[[], Array]:
+    def maker(self, shape: Shape, moved: int) -> Callable[[], Array]:
+        order = (*range(moved, len(shape)), *range(moved))
         if math.prod(shape) > 2**16:  # too large to keep a model of
             lengths, layout = [shape[k] for k in order], np.argsort(order).tolist()
-            return lambda: torch.empty_permuted(
-                lengths, layout, dtype=torch.float64, device=self.device
-            )
+            options = {"dtype": torch.float64, "device": self.device}
+            return lambda: torch.empty_permuted(lengths, layout, **options)
         return functools.partial(torch.empty_like, self.empty(shape).permute(order))  # the quickest
-
-    address = staticmethod(torch.Tensor.data_ptr)
 
     def empty_like(self, x: Array) -> Array:
         if x.is_contiguous():

@@ -54,6 +54,11 @@ class Samples(NamedTuple):
         """All the arrays. The names of the given ones begin with "given "."""
         return self.arrays | {"given " + name: x for name, x in self.given.items()}
 
+    def apart(self, together: Arrays) -> "Samples":
+        """With other arrays, which are named as by `together`."""
+        arrays = dict(together)
+        return self.with_arrays(arrays, {name: arrays.pop("given " + name) for name in self.given})
+
     @property
     def label_role(self) -> str:
         return "clusters" if "clusters" in self.arrays else "groups"
@@ -97,6 +102,11 @@ def is_weighting(role: str) -> bool:
 def all_count_once(roles: Iterable[str], omit_nan: bool) -> bool:
     """Whether there are neither weights nor samples to leave out."""
     return not omit_nan and not any(is_weighting(role) for role in roles)
+
+
+def is_checked(roles: Collection[str]) -> bool:
+    """Whether a bad value in one of them would show in the total weight."""
+    return "weights" in roles or "numeric_where" in roles
 
 
 def weight_error(roles: Collection[str]) -> ValueError:

@@ -118,10 +118,10 @@ def _plan(report: Report, arrays: list[Array], options: tuple[Any, ...], state: 
         return None
 
     def plan_of(report: Report) -> Any:
-        (finish, pooling), terms = steps_of(report, samples, layout.pooled_results), report.terms
+        steps, terms = steps_of(report, samples, layout.pooled_results), report.terms
         if state is not None and report is not reports.UPDATE:
-            finish, terms = reports.WithUpdate(finish), reports.UPDATE.terms
-        return engine.plan_sum(samples, arrays, Covariances(terms), finish, pooling)
+            steps, terms = steps._replace(each=reports.WithUpdate(steps.each)), reports.UPDATE.terms
+        return engine.plan_sum(samples, arrays, Covariances(terms), steps)
 
     if is_loss:
         autograd = imported("sumsq._dispatch.autograd")

@@ -6,15 +6,17 @@ from .._backends import NUMPY, Library
 from .._base.interrupts import imported
 from .._base.samples import Samples
 from .._base.types import Array, Arrays, Axes
-from .._engines.interface import Pooling
+from .._engines.interface import Steps
 from .._inputs.arguments import Call
 from .._inputs.axes import Layout
 from .._inputs.placing import samples_of
 from .._stats import streaming, wide
 from .._stats.means import Covariances
 from .._stats.reports import InFloat32, Report, merged_with_state
-from .._stats.statistic import Finish, as_it_is
+from .._stats.statistic import Total, as_it_is
 from . import centred, routes
+
+_MERGING = Steps(merged_with_state)
 
 
 def summarize(call: Call, report: Report) -> Arrays:
@@ -36,37 +38,32 @@ def _report(
     engine = routes.engine_for(library, samples, is_in_loop=owner is not NUMPY)
     if is_wide := wide.is_wide(operands):
         samples, report, power = centred.for_report(library, samples, report)
-    finish, pooling = steps_of(report, samples, layout.pooled_results)
+    steps, statistic = steps_of(report, samples, layout.pooled_results), Covariances(report.terms)
     if is_narrowed := library.is_double and not owner.is_double:
-        finish = InFloat32(finish)
-        pooling = pooling and Pooling(pooling.axes, InFloat32(pooling.finish))
-    engine = routes.in_bounded_memory(engine, samples, pooling is not None)
+        steps = Steps(InFloat32(steps.each), steps.pooled, InFloat32(steps.last))
+    engine = routes.in_bounded_memory(engine, samples, bool(steps.pooled))
     if report.joins_groups:
-        results = finish(library, engine.sum(Covariances(report.terms), samples), {})
+        results = steps.each(library, engine.sum(statistic, samples), {})
     else:
-        results = engine.sum(Covariances(report.terms), samples, finish, pooling)
+        results = engine.sum(statistic, samples, steps)
     if is_narrowed and "packed" in results:
         return {"packed": streaming.in_float32(results["packed"])}
     return wide.with_true_weight(library, results, power) if is_wide else results
 
 
-def steps_of(
-    report: Report, samples: Samples | None, pooled: Axes
-) -> tuple[Finish, Pooling | None]:
-    """What an engine does for each output, and then with those that are pooled."""
+def steps_of(report: Report, samples: Samples | None, pooled: Axes) -> Steps:
     is_about_zero = report.is_about_zero or (samples is not None and "forecast" in samples.arrays)
     finish = as_it_is if pooled else report.finish
     each: Any = Report(report.terms, report.derive, finish, is_about_zero)
-    return each, Pooling(pooled, report.finish) if pooled else None
+    return Steps(each, pooled, report.finish)
 
 
 def finished(
     library: Library, summary: Arrays, given: Arrays, report: Report, pooled: Axes
 ) -> Arrays:
     """The report on a summary that is at hand, in the library's own operations."""
-    finish, pooling = steps_of(report, None, pooled)
-    results = finish(library, summary, given)
-    return routes.array_engine(library).pool(results, pooling) if pooling else results
+    steps = steps_of(report, None, pooled)
+    return routes.array_engine(library).pool(steps.each(library, summary, given), steps)
 
 
 def from_state(
@@ -94,6 +91,8 @@ def merge_states(library: Library, a: Array, b: Array) -> Array:
     """`streaming.merge`, as one kernel where there is a compiler. All ways give the same bits."""
     if (engine := routes.merging_engine(library, a, b)) is None:
         return library.by_outputs(streaming.merge, a.ndim - 2, (), a, b)
-    return library.run(
-        lambda _: engine.apply(merged_with_state, {"state": a, "other": b}, a.ndim - 2)["packed"]
-    )
+    # No term reads a sample: the fields of one state stand for them, to give the outputs' shape.
+    placed = (*a.shape[:-2], 1, 1, *streaming.SHAPE)
+    given = {"state": a.reshape(placed), "other": b.reshape(placed)}
+    samples = Samples({"y_true": a}, given, (a.ndim - 2, a.ndim - 1))
+    return library.run(lambda _: engine.sum(Total(()), samples, _MERGING)["packed"])

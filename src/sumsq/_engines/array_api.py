@@ -11,13 +11,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._backends import Library
-from .._base.samples import Samples, weight_error
+from .._base.samples import Samples, is_checked, weight_error
 from .._base.shapes import collapsed, size_along
 from .._base.types import Array, Arrays
 from .._stats.means import Means, max_cancellation
-from .._stats.statistic import Finish, Sample, Statistic, as_it_is, as_samples, product, summands
+from .._stats.statistic import Finish, Sample, Statistic, as_samples, product, summands
 from . import segments
-from .interface import Engine, Pooling
+from .interface import NO_STEPS, Engine, Steps
 from .tree import Tree
 
 _MAX_PASSES = 6  # each takes a pivot some 15 digits closer; more than one is rare
@@ -28,33 +28,24 @@ _PROBE = 512  # elements
 class ArrayApi(Engine):
     library: Library
 
-    def sum(
-        self,
-        statistic: Statistic,
-        samples: Samples,
-        finish: Finish = as_it_is,
-        pooling: Pooling | None = None,
-    ) -> Arrays:
+    def sum(self, statistic: Statistic, samples: Samples, steps: Steps = NO_STEPS) -> Arrays:
         library, is_grouped = self.library, samples.num_groups is not None
         samples = samples.flattened(library.xp) if is_grouped else samples.along_samples(library.xp)
         summary = self.summarize(statistic, samples)
-        is_checked = "weights" in samples.arrays or "numeric_where" in samples.arrays
-        if (
-            is_checked
-            and library.values_are_concrete
-            and not library.known_all_true(summary["weight"] < math.inf)
-        ):
+        can_check = library.values_are_concrete and is_checked(samples.arrays)
+        if can_check and not library.known_all_true(summary["weight"] < math.inf):
             raise weight_error(samples.arrays)
-        results = self._finish(summary, samples, finish)
-        return (
-            results if pooling is None else self.pool(results, pooling, "weights" in samples.arrays)
-        )
+        results = self._finish(summary, samples, steps.each)
+        return self.pool(results, steps, "weights" in samples.arrays)
 
-    def pool(self, results: Arrays, pooling: Pooling, is_scaled: bool = True) -> Arrays:
+    def pool(self, results: Arrays, steps: Steps, is_scaled: bool = True) -> Arrays:
+        """The steps that follow `each`."""
+        if not steps.pooled:
+            return results
         arrays = as_samples(results)
-        samples = Samples(arrays, {}, pooling.axes).along_samples(self.library.xp)
+        samples = Samples(arrays, {}, steps.pooled).along_samples(self.library.xp)
         summary = self.summarize(Means(tuple(arrays)[:-1], is_scaled), samples)
-        return self._finish(summary, samples, pooling.finish)
+        return self._finish(summary, samples, steps.last)
 
     def map(self, statistic: Statistic, samples: Samples, like: str | None = None) -> Arrays:
         library, xp, parts = self.library, self.library.xp, []
@@ -107,9 +98,8 @@ class ArrayApi(Engine):
 
     def _add_at_once(self, statistic: Statistic, samples: Samples) -> Arrays:
         def terms(arrays: Arrays) -> Any:
-            given = {name: arrays["given " + name] for name in samples.given}
-            values = {name: arrays[name] for name in samples.arrays}
-            return summands(self.library, statistic, values, given, samples.omit_nan)
+            own = samples.apart(arrays)
+            return summands(self.library, statistic, own.arrays, own.given, samples.omit_nan)
 
         shape = samples.shape
         lengths = {axis: shape[axis] for axis in samples.axes}
@@ -122,17 +112,7 @@ class ArrayApi(Engine):
             return 0, [samples]
         axis = max(samples.axes, key=lambda a: shape[a])
         step = max(64, int(library.chunk) * shape[axis] // math.prod(shape))
-        arrays, given = (
-            {k: library.split(x, step, axis) for k, x in own.items() if x.shape[axis] > 1}
-            for own in (samples.arrays, samples.given)
-        )
-        return axis, [
-            samples.with_arrays(
-                samples.arrays | {k: parts[i] for k, parts in arrays.items()},
-                samples.given | {k: parts[i] for k, parts in given.items()},
-            )
-            for i in range(math.ceil(shape[axis] / step))
-        ]
+        return axis, list(map(samples.apart, library.chunks(samples.together(), step, axis)))
 
     # The search for a centre
 

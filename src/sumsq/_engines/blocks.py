@@ -17,9 +17,9 @@ from .._base import threads
 from .._base.samples import Samples
 from .._base.shapes import collapsed, size_along, without
 from .._base.types import Array, Arrays, Shape
-from .._stats.statistic import Statistic, summands
+from .._stats.statistic import Statistic
 from .array_api import ArrayApi
-from .expression import SYMBOLIC, Expression, as_expression, in_order
+from .expression import Expression, in_order, terms_of
 from .tiles import Box, boxes, tile_shape, within
 
 _MAX_THREADS = 2  # they queue for the interpreter
@@ -94,10 +94,8 @@ def _schedule(
     """The expressions in order, each with the ids of those that it is the last to read."""
     arrays = {name: Expression("load", source=name, is_flag=is_flag) for name, is_flag in roles}
     values = {name: Expression("load", source="given " + name) for name in given}
-    order = in_order(
-        Expression("sum", tuple([as_expression(SYMBOLIC.cast(x)) for x in factors]), name)
-        for name, *factors in summands(SYMBOLIC, statistic, arrays, values, omit)
-    )
+    terms = terms_of(statistic, arrays, values, omit)
+    order = in_order(Expression("sum", tuple(factors), name) for name, factors in terms.items())
     last = {id(operand): x for x in order for operand in x.operands}
     return [(x, [key for key, reader in last.items() if reader is x]) for x in order]
 

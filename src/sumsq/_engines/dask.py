@@ -15,9 +15,9 @@ from .._base.shapes import UNKNOWN, shape_of, without
 from .._base.types import Array, Arrays, Axes, Shape
 from .._inputs import containers
 from .._inputs.gathering import gather, move_to
-from .._stats.statistic import Finish, Statistic, as_it_is, as_samples
+from .._stats.statistic import Statistic, as_it_is, as_samples
 from .array_api import ArrayApi
-from .interface import Engine, Pooling
+from .interface import NO_STEPS, Engine, Steps
 
 
 @dataclass(frozen=True)
@@ -26,32 +26,24 @@ class Chunks(Engine):
 
     engine_for: Callable[[Library, Samples], Engine]
 
-    def sum(
-        self,
-        statistic: Statistic,
-        samples: Samples,
-        finish: Finish = as_it_is,
-        pooling: Pooling | None = None,
-    ) -> Arrays:
+    def sum(self, statistic: Statistic, samples: Samples, steps: Steps = NO_STEPS) -> Arrays:
         every, groups = tuple(range(len(samples.shape))), int(samples.num_groups is not None)
-        outputs, pooled = without(every, samples.axes), pooling.axes if pooling else ()
+        outputs, pooled = without(every, samples.axes), steps.pooled
         merged = samples.axes + tuple([outputs[axis - groups] for axis in pooled])
         arrays = samples.together().values()
         if not any(is_cut(x, axis) for x in arrays for axis in merged):
-            grid, like = self._grid(
-                samples, without(every, merged), "sum", statistic, finish, pooling
-            )
+            grid, like = self._grid(samples, without(every, merged), "sum", statistic, steps)
             results: Arrays = grid.as_arrays(like, groups)
             return results
 
-        # Values for each group cannot be cut as the samples are; only `finish` reads them.
+        # Values for each group cannot be cut as the samples are; only the steps read them.
         read = {} if groups and statistic.pivots else samples.given
         grid, like = self._grid(samples.with_arrays(samples.arrays, read), every, "sum", statistic)
         grid = grid.merged(functools.partial(_combine, statistic), samples.axes).then(_as_table)
         table = grid.as_arrays(_as_table(like), groups)
-        read = {} if finish is as_it_is else samples.given
+        read = {} if steps.each is as_it_is else samples.given
         given = {name: _beside_results(x, samples) for name, x in read.items()}
-        options = {"names": tuple(sorted(like)), "finish": finish, "pooling": pooling}
+        options = {"names": tuple(sorted(like)), "steps": steps}
         found: Arrays = DASK.by_outputs(_finish, table.ndim - 1, pooled, table, given, **options)
         return found
 
@@ -74,9 +66,7 @@ class Chunks(Engine):
         self, form: Samples, shapes: dict[str, Shape], call: tuple[Any, ...], *chunks: Array
     ) -> Arrays:
         library, arrays = read_chunks(dict(zip(shapes, chunks, strict=True)), shapes)
-        arrays = move_to(library, arrays)
-        given = {name: arrays.pop("given " + name) for name in form.given}
-        samples, (method, statistic, *options) = form.with_arrays(arrays, given), call
+        samples, (method, statistic, *options) = form.apart(move_to(library, arrays)), call
         work = getattr(self.engine_for(library, samples), method)
         found: Arrays = library.run(lambda _: work(statistic, samples, *options))
         return found
@@ -124,14 +114,8 @@ def _beside_results(x: Array, samples: Samples) -> Array:
 
 
 def _finish(
-    library: Library,
-    table: Array,
-    given: Arrays,
-    *,
-    names: tuple[str, ...],
-    finish: Finish,
-    pooling: Pooling | None,
+    library: Library, table: Array, given: Arrays, *, names: tuple[str, ...], steps: Steps
 ) -> Arrays:
     summary = {name: table[..., k] for k, name in enumerate(names)}
-    results = finish(library, summary, {name: library.cast(x) for name, x in given.items()})
-    return ArrayApi(library).pool(results, pooling) if pooling else results
+    results = steps.each(library, summary, {name: library.cast(x) for name, x in given.items()})
+    return ArrayApi(library).pool(results, steps)

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from .._backends import Library
-from .._base.types import Array, Shape
+from .._base.types import Array, Arrays, Shape
+from .._stats.statistic import Statistic, summands
 
 # Each engine has a table with these, "+", "-", "*", "/", "neg", "abs", "sqrt" and "where".
 FLAG_OPERATIONS = ("<", "<=", "==", "!=", "&", "|", "^", "~")
@@ -106,6 +107,14 @@ class Symbolic(Library):
 SYMBOLIC = Symbolic(_Namespace, None, _Namespace.float64)
 
 
+def terms_of(
+    statistic: Statistic, arrays: Arrays, given: Arrays, omit_nan: bool
+) -> dict[str, list[Expression]]:
+    """The one or two factors of each of the `summands`."""
+    found = summands(SYMBOLIC, statistic, arrays, given, omit_nan)
+    return {name: [as_expression(SYMBOLIC.cast(x)) for x in factors] for name, *factors in found}
+
+
 def in_order(roots: Iterable[Expression], known: Iterable[int] = ()) -> list[Expression]:
     """Every expression under the roots, once and after its operands, down to the `known` ids."""
     seen, found = set(known), []
@@ -120,3 +129,17 @@ def in_order(roots: Iterable[Expression], known: Iterable[int] = ()) -> list[Exp
     for root in list(roots):
         visit(root)
     return found
+
+
+def lower(
+    roots: list[Expression], known: dict[int, Any], value_of: Callable[..., Any]
+) -> list[Any]:
+    """The roots' values, from `value_of(expression, *operands)`, with equal parts made once."""
+    values, equal = dict(known), dict[Any, Any]()
+    for x in in_order(roots, known):
+        operands = [values[id(operand)] for operand in x.operands]
+        key = (x.operation, repr(x.source) if x.operation == "constant" else x.source, *operands)
+        if key not in equal:
+            equal[key] = value_of(x, *operands)
+        values[id(x)] = equal[key]
+    return [values[id(x)] for x in roots]

@@ -7,22 +7,20 @@ from .._base.types import Arrays, Axes
 from .._stats.statistic import Finish, Statistic, as_it_is
 
 
-class Pooling(NamedTuple):
-    """The `Means` of some results over these of their axes, by their "weight", and a last step."""
+class Steps(NamedTuple):
+    """From the outputs' summaries to the results."""
 
-    axes: Axes
-    finish: Finish = as_it_is
+    each: Finish = as_it_is
+    pooled: Axes = ()  # of its results, over which their `Means` are taken, by their "weight"
+    last: Finish = as_it_is  # of those means, if there are any
+
+
+NO_STEPS = Steps()
 
 
 class Engine:
-    def sum(
-        self,
-        statistic: Statistic,
-        samples: Samples,
-        finish: Finish = as_it_is,
-        pooling: Pooling | None = None,
-    ) -> Arrays:
-        """`finish` of each output's summary. Results have an axis of any groups, and the outputs.
+    def sum(self, statistic: Statistic, samples: Samples, steps: Steps = NO_STEPS) -> Arrays:
+        """The steps on each output's summary. Results have an axis of any groups, and the outputs.
 
         Raises:
             ValueError: For a bad weight or label, if looking is free. Else the results are NaN.

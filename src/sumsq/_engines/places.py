@@ -1,119 +1,117 @@
 """Where a kernel finds its arrays.
 
-No size is compiled in. Addresses, strides and lengths arrive as a list of integers, its *words*.
+No size is compiled in. A kernel is handed a list of integers, its *words*: the number of shares,
+four that are the engine's own, the length of each axis, and then addresses and strides.
 """
 
+import copy
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends.memory import SHORT, Memory
+from .._backends.memory import ITEMSIZES, SHORT, Memory
 from .._base.samples import Samples
+from .._base.shapes import collapsed
 from .._base.types import Array, Axes, Shape
+from .._stats.statistic import as_samples
 
+SHARES, LENGTHS = 0, 5  # the numbers of words
 GROUPS = (0,)  # the axes of a space with labels along which no sample lies
-ITEMSIZES = {"bool": 1, "bfloat16": 2} | {
-    f"{kind}{bits}": bits // 8
-    for kind in ("int", "uint", "float")
-    for bits in (8, 16, 32, 64)
-    if (kind, bits) != ("float", 8)
-}
 
 
-class Place(NamedTuple):
-    """Where the elements of an array are, by the numbers of the words that say so."""
+class Product(NamedTuple):
+    """Of a constant and some words. Each length, stride and offset is one."""
+
+    factor: int
+    words: tuple[int, ...] = ()
+
+
+def length(*runs: Axes) -> Product:
+    return Product(1, tuple([LENGTHS + axis for run in runs for axis in run]))
+
+
+@dataclass(eq=False)
+class Place:
+    """Where the elements of an array are, in bytes."""
 
     dtype: str
-    address: int
-    unit: int  # bytes for each unit of a stride
-    strides: tuple[int | None, ...]  # along each axis of the space; None where it broadcasts
-    example: Shape  # those strides in bytes, in the call that was planned
-    field: tuple[tuple[int, int], ...] = ()  # a stride and an index, for each further axis
-    share: int | None = None  # the stride from one share's result to the next
+    origin: list[Product]  # an address, and the offsets of a field
+    strides: dict[int, Product]  # by axis, unless it broadcasts
+
+    def stride(self, run: Axes) -> Product | None:
+        return self.strides.get(run[-1]) if run else None
 
     def step(self, run: Axes) -> int | None:
         """Elements from one to the next along a run, if that is the same for the kind of call."""
-        step, rest = divmod(self.example[run[-1]] if run else 0, ITEMSIZES[self.dtype])
-        return step if rest == 0 and 0 <= step < SHORT else None
-
-    def stride(self, run: Axes) -> int | None:
-        return self.strides[run[-1]] if run else None
+        factor, words = self.stride(run) or (0, ())
+        return None if words else factor // ITEMSIZES[self.dtype]
 
 
-class Space(NamedTuple):
-    """What a kernel reads. An array with fields is an object array of places."""
+class Space:
+    """`Samples` as places, with a first axis for any groups. Sizes are those of the planned call.
 
-    shape: Shape  # in the call that was planned
-    axes: Axes  # of the samples
-    arrays: dict[str, Place]
-    given: dict[str, Any]
-    words: int  # that the arrays take
-    omit_nan: bool = False
-    labels: Place | None = None  # of each sample's group
+    `arrays` may lack axes of length 1 that `samples` has.
+    """
 
+    def __init__(self, memory: Memory, samples: Samples, arrays: Sequence[Array]) -> None:
+        self.memory, self.omit_nan, self.roles = memory, samples.omit_nan, tuple(samples.arrays)
+        self.shape = (*samples.groups, *samples.shape)
+        self.words = (0,) * LENGTHS + self.shape
+        own, rest = range(len(samples.groups), len(self.shape)), iter(arrays)
+        self.axes = tuple([own[axis] for axis in samples.axes])
+        by_group = [0 if samples.groups and axis == self.axes[0] else axis for axis in own]
+        self.arrays, self.given = (
+            {name: self.add(next(rest), tuple(x.shape), axes) for name, x in part.items()}
+            for part, axes in ((samples.arrays, own), (samples.given, by_group))
+        )
+        self.labels: Place | None = self.arrays.pop(samples.label_role) if samples.groups else None
 
-def space_of(memory: Memory, samples: Samples, arrays: Sequence[Array], shape: Shape) -> Space:
-    places, word = [], 0
-    for x, lined_up in zip(arrays, samples.together().values(), strict=True):
-        places.append(place_of(memory, x, word, tuple(lined_up.shape), len(shape)))
-        word += 1 + x.ndim
-    given = dict(zip(samples.given, places[len(samples.arrays) :], strict=True))
-    by_role = dict(zip(samples.arrays, places, strict=False))
-    space = Space(shape, samples.axes, by_role, given, word, samples.omit_nan)
-    return _by_group(space, samples) if samples.groups else space
+    def value(self, product: Product | None) -> int:
+        return product.factor * math.prod(self.words[k] for k in product.words) if product else 0
 
+    def add(self, x: Array, shape: Shape, axes: Sequence[int]) -> Any:
+        """The place of `x`, whose `shape` lies along `axes`. Further axes make an array of them."""
+        dtype, word = self.memory.dtype(x), len(self.words)
+        self.words += tuple(self.memory.words([x]))
+        unit = 1 if self.memory.counts_bytes else ITEMSIZES[dtype]
+        longer = (Product(unit, (word + 1 + k,)) for k, n in enumerate(x.shape) if n > 1)
+        strides = [next(longer) if n > 1 else Product(0) for n in shape]
+        return self._places(dtype, word, strides, axes, shape[len(axes) :])[()]
 
-def _by_group(space: Space, samples: Samples) -> Space:
-    """With a first axis of groups, which given values have in place of the first sample axis."""
-    count = len(space.shape)
-    arrays = {name: along(x, (None, *range(count))) for name, x in space.arrays.items()}
-    kept = [None if axis in space.axes else axis for axis in range(count)]
-    given = {name: along(x, (space.axes[0], *kept)) for name, x in space.given.items()}
-    labels, axes = arrays.pop(samples.label_role), tuple([axis + 1 for axis in space.axes])
-    shape = (*samples.groups, *space.shape)
-    return Space(shape, axes, arrays, given, space.words, space.omit_nan, labels)
+    def add_table(self, rows: int, axes: Axes) -> list[Place]:
+        """The rows of a new float64 array in C order, whose words are its address and any shares.
 
+        The shares lie along the first sample axis, if that is among the `axes`.
+        """
+        word = len(self.words)
+        self.words += (0, SHORT) if set(axes) & set(self.axes) else (0,)
+        lengths = tuple([word + 1 if axis in self.axes else LENGTHS + axis for axis in axes])
+        strides = [Product(8, lengths[k + 1 :]) for k in (*range(len(axes)), -1)]
+        return list(self._places("float64", word, strides, axes, (rows,)))
 
-def along(place: Any, axes: Sequence[int | None]) -> Any:
-    """With these of its axes, and new ones for None. Likewise for each of some fields."""
-    if isinstance(place, np.ndarray):
-        return np.frompyfunc(lambda x: along(x, axes), 1, 1)(place)
-    strides = tuple([None if axis is None else place.strides[axis] for axis in axes])
-    example = tuple([0 if axis is None else place.example[axis] for axis in axes])
-    return place._replace(strides=strides, example=example)
+    def _places(
+        self, dtype: str, word: int, strides: list[Product], axes: Sequence[int], fields: Shape
+    ) -> Any:
+        short = range(0, SHORT * ITEMSIZES[dtype], ITEMSIZES[dtype])
+        strides = [Product(n) if (n := self.value(x)) in short else x for x in strides]
+        own = {axis: x for axis, x in zip(axes, strides, strict=False) if x.factor}
+        places = np.empty(fields, object)
+        for index in np.ndindex(fields):
+            moves = zip(index, strides[len(axes) :], strict=True)
+            offsets = [Product(k * x.factor, x.words) for k, x in moves if k]
+            places[index] = Place(dtype, [Product(1, (word,)), *offsets], own)
+        return places
 
-
-def place_of(memory: Memory, x: Array, word: int, shape: Shape, ndim: int) -> Any:
-    """Of `x`, reshaped to `shape` by axes of length 1. Axes beyond `ndim` are fields."""
-    dtype, own = memory.dtype(x), memory.words([x])
-    unit = memory.unit(ITEMSIZES[dtype])
-    longer = iter([axis + 1 for axis, n in enumerate(x.shape) if n > 1])
-    at = [next(longer) if n > 1 else None for n in shape]
-    strides = [word + k if k and own[k] else None for k in at]
-    example = tuple([unit * own[k] if k else 0 for k in at[:ndim]])
-    place = Place(dtype, word, unit, tuple(strides[:ndim]), example)
-    return _fields(place, shape[ndim:], strides[ndim:])
-
-
-def _fields(place: Place, shape: Shape, strides: Sequence[int | None]) -> Any:
-    fields = np.empty(shape, object)
-    for index in np.ndindex(shape):
-        field = [(word, k) for word, k in zip(strides, index, strict=True) if word and k]
-        fields[index] = place._replace(field=tuple(field))
-    return fields if shape else fields[()]
-
-
-def dense(
-    memory: Memory, word: int, shape: Shape, axes: Axes, fields: Shape, share: int | None = None
-) -> list[Place]:
-    """The fields of a new array: its axes are those, any shares, and `axes` of the space."""
-    first = word + 1 + len(fields) + (share is not None)
-    strides: list[int | None] = [None] * len(shape)
-    example = [0] * len(shape)
-    for k, axis in enumerate(axes):
-        strides[axis], example[axis] = first + k, 8 * math.prod(shape[a] for a in axes[k + 1 :])
-    place = Place("float64", word, memory.unit(8), tuple(strides), tuple(example), share=share)
-    found = _fields(place, fields, range(word + 1, first)[: len(fields)])
-    return list(found.flat) if fields else [found]
+    def over(self, table: dict[str, Place], pooled: Axes) -> "Space":
+        """The space whose samples are a table's results: of outputs to pool, or else of shares."""
+        space, shape = copy.copy(self), list(collapsed(self.shape, self.axes))
+        if pooled:
+            space.given, space.roles = {}, ()
+        else:
+            shape[self.axes[0]] = SHORT
+        space.shape, space.axes = tuple(shape), pooled + self.axes
+        space.arrays, space.labels, space.omit_nan = as_samples(table), None, False
+        return space

@@ -9,9 +9,9 @@ from typing import TypeAlias
 from .._base.samples import Samples
 from .._base.shapes import without
 from .._base.types import Arrays, Shape
-from .._stats.statistic import Finish, Statistic, as_it_is
+from .._stats.statistic import Statistic
 from .array_api import ArrayApi
-from .interface import Engine, Pooling
+from .interface import NO_STEPS, Engine, Steps
 
 Box: TypeAlias = tuple[slice, ...]
 
@@ -24,33 +24,25 @@ class Tiled(Engine):
     joining: ArrayApi
     size: int
 
-    def sum(
-        self,
-        statistic: Statistic,
-        samples: Samples,
-        finish: Finish = as_it_is,
-        pooling: Pooling | None = None,
-    ) -> Arrays:
+    def sum(self, statistic: Statistic, samples: Samples, steps: Steps = NO_STEPS) -> Arrays:
         library, shape = self.joining.library, samples.shape
         outputs = without(tuple(range(len(shape))), samples.axes)
-        pooled = tuple([outputs[axis] for axis in pooling.axes]) if pooling else ()
+        pooled = [outputs[axis] for axis in steps.pooled]
         kept = [axis for axis in outputs if axis not in pooled]
         tile = tile_shape(shape, [*kept, *pooled], self.size)
 
         def of_whole_pools(part: Samples) -> Arrays:
-            if pooling is None or part.outputs == without(tile, samples.axes):
-                return self.engine.sum(statistic, part, finish, pooling)
+            if not pooled or part.outputs == without(tile, samples.axes):
+                return self.engine.sum(statistic, part, steps)
+            first = Steps(steps.each, steps.pooled)
             found = [
-                self.engine.sum(statistic, cut(part, box), finish, Pooling(pooling.axes))
-                for box in boxes(part.shape, tile)
+                self.engine.sum(statistic, cut(part, x), first) for x in boxes(part.shape, tile)
             ]
             stacked = {name: library.xp.stack([x[name] for x in found]) for name in found[0]}
-            return self.joining.pool(stacked, Pooling((0,), pooling.finish))
+            return self.joining.pool(stacked, steps._replace(pooled=(0,)))
 
-        results: Arrays = {}
-        for box in boxes(
-            shape, tuple([n if a in pooled else tile[a] for a, n in enumerate(shape)])
-        ):
+        results, pools = {}, tuple([n if a in pooled else tile[a] for a, n in enumerate(shape)])
+        for box in boxes(shape, pools):
             for name, x in of_whole_pools(cut(samples, box)).items():
                 if name not in results:
                     whole = (*[shape[axis] for axis in kept], *x.shape[len(kept) :])

@@ -37,16 +37,12 @@ def over_clusters(
     if library is NUMPY:
         return finish(samples, _on_host(samples, removal, plan.clusters))
 
-    def restored(arrays: Arrays) -> Samples:
-        given = {name: arrays["given " + name] for name in samples.given}
-        return samples.with_arrays({name: arrays[name] for name in samples.arrays}, given)
-
     def at_once(arrays: Arrays) -> Arrays:
-        own = restored(arrays)
+        own = samples.apart(arrays)
         return finish(own, _at_once(library, own, removal, plan.clusters))
 
     def in_blocks(arrays: Arrays) -> Arrays:
-        own = restored(arrays)
+        own = samples.apart(arrays)
         if plan.clusters is not None:
             return finish(own, _in_any_order(library, own, removal, rows, plan.clusters))
         return _in_label_order(library, own, removal, rows, functools.partial(finish, own))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from .._backends import Library
 from .._base.types import Array, Arrays, Axes
 from .._dispatch import routes
-from .._engines.interface import Pooling
+from .._engines.interface import Steps
 from .._stats import student
 from .._stats.influences import inverse_root
 from .._stats.means import Averages
@@ -53,7 +53,7 @@ def scores(library: Library, *known: Arrays, pooled: Axes) -> Arrays:
     """The "score", and what `Jackknife` is given for each pool, from each model's `with_centre`."""
     squares = {k: known[0][k] for k in ("total", "weight")}
     squares = squares | {f"residual{k}": own["residual"] for k, own in enumerate(known)}
-    squares = routes.array_engine(library).pool(squares, Pooling(pooled)) if pooled else squares
+    squares = routes.array_engine(library).pool(squares, Steps(pooled=pooled))
     residual = squares["residual0"] - squares["residual1"] if known[1:] else squares["residual0"]
     score = ratio(library, residual, squares["total"])
     # An undefined output goes on with harmless numbers, so that its gradient is 0.

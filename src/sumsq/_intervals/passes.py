@@ -88,6 +88,6 @@ def _first_passes(library: Library, samples: Samples, plan: Plan) -> list[Arrays
             "y_pred" + end: arrays[model + end] for end in ("", "_error") if model + end in arrays
         }
         one = samples.with_arrays(own, samples.given)
-        finish, _ = steps_of(_CENTRES, one, ())
-        known.append(routes.engine_for(library, one).sum(Covariances(FVU_TERMS), one, finish))
+        steps = steps_of(_CENTRES, one, ())
+        known.append(routes.engine_for(library, one).sum(Covariances(FVU_TERMS), one, steps))
     return known

@@ -10,6 +10,7 @@ from .._backends import Library
 from .._base.samples import Samples
 from .._base.types import Array, Arrays
 from .._engines.compiled import Compiled
+from .._engines.interface import Steps
 from .._stats.statistic import Sample, Statistic, Terms
 
 
@@ -51,7 +52,7 @@ def products(
     arrays = {"y": tables["y"][:, 0]} | {k: x if k == "x" else x[:, 0] for k, x in tables.items()}
     guess = np.concat([[scale], pivots[1:], coef], axis=None)[None]
     samples = Samples(arrays, {"guess": guess}, (0,))
-    sums = engine.sum(_Products(predictors), samples, _as_one_array)["sums"]
+    sums = engine.sum(_Products(predictors), samples, Steps(_as_one_array))["sums"]
     return sums[-2], sums[-1], sums[_places(predictors + 2)] / sums[0]
 
 

@@ -25,20 +25,20 @@ class Cuda(Compiled):
         return 3 if math.prod(shape) <= _FEW_LAUNCHES else super().launches(shape)
 
     def shares(self, stage: Stage, samples: int, outputs: int, groups: int, launches: int) -> int:
-        if stage.pooling:  # which takes two of three if there are more outputs than samples
+        if stage.steps.pooled:  # which takes two of three if there are more outputs than samples
             launches -= 2 if launches == 3 and outputs > samples else 1
         each = max(self.undivided, math.ceil(samples ** (1 / max(launches, 1))))
         return max(1, min(self.threads // outputs, -(-samples // each)))
 
     def compile(self, kernel: Kernel) -> Launch:
-        text, pack, launch = source.write(kernel), kernel.packer(), self.memory.launch
+        text, pack, launch = source.write(kernel), kernel.pack, self.memory.launch
         outputs = [axis for run in kernel.outputs for axis in run]
-        record = np.dtype(f"V{8 * kernel.words}")  # CuPy passes it by value
+        record = np.dtype(f"V{8 * len(kernel.space.words)}")  # CuPy passes it by value
 
         def start(words: list[int], shares: int, shape: Shape, held: Any) -> None:
             # The caller's library allocates in stream order, so arrays may be freed once launched.
             threads = shares * math.prod([shape[axis] for axis in outputs])
-            packed = np.frombuffer(pack(*words, shares, threads, 0, 0, 0, *shape), record)
+            packed = np.frombuffer(pack(shares, threads, 0, 0, 0, *shape, *words), record)
             grid = (-(-threads // _THREADS_PER_BLOCK),)
             launch(text, source.NAME, source.OPTIONS, grid, (_THREADS_PER_BLOCK,), (packed,))
 

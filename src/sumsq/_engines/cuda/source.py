@@ -6,11 +6,12 @@ Threads have nothing in common: there are no atomics, no barriers and no shared 
 import itertools
 import string
 import struct
+from typing import Any
 
 from ..._base.types import Axes
-from ..expression import Expression
-from ..kernel import A_FEW, ALL, LAST_ROUND, Kernel, lower
-from ..places import ITEMSIZES, Place
+from ..expression import Expression, lower
+from ..kernel import A_FEW, ALL, LAST_ROUND, Kernel
+from ..places import Place, Product, length
 
 NAME = "sumsq"
 OPTIONS = ("--fmad=false",)  # compensated sums need each operation rounded as it is written
@@ -64,8 +65,8 @@ struct Words { long long at[$words]; };
 
 extern "C" __global__ void $name(const Words words) {
     long long rest = (long long)blockIdx.x * blockDim.x + threadIdx.x;
-    if (rest >= $threads) return;
-    const long long shares = $shares;
+    const long long shares = words.at[0], threads = words.at[1];
+    if (rest >= threads) return;
     $locate
     // This thread has the samples share, share + shares, and so on: its neighbours read beside it.
     const long long own = ($samples - share + shares - 1) / shares;
@@ -100,20 +101,9 @@ def write(kernel: Kernel) -> str:
     sums = {name: k for k, name in enumerate(formulas.terms)}
     centre = {name: f"centre{k}" for k, name in enumerate(formulas.start)}
 
-    def length(*runs: Axes) -> str:
-        words = [_word(k) for run in runs for k in kernel.length_words(run)]
-        return f"({' * '.join(words or ['1'])})"
-
-    def address(place: Place) -> str:
-        parts = [f"(char*){_word(place.address)}"]
-        parts += [f"{_word(word)} * {k * place.unit}" for word, k in place.field]
-        parts += [f"share * {_word(place.share)} * {place.unit}"] if place.share else []
-        for run, i in index.items():
-            if (word := place.stride(run)) and (step := place.step(run)):
-                parts.append(f"{i} * {step * ITEMSIZES[place.dtype]}")
-            elif word:
-                parts.append(f"{i} * ({_word(word)} * {place.unit})")
-        return " + ".join(parts)
+    def address(place: Place, index: dict[Axes, str] = index) -> str:
+        moves = [f"{i} * {_product(x)}" for run, i in index.items() if (x := place.stride(run))]
+        return "(char*)" + " + ".join([*map(_product, place.origin), *moves])
 
     def evaluate(roots: list[Expression], known: dict[int, str]) -> tuple[list[str], list[str]]:
         """The lines that compute the roots, and the names of their values."""
@@ -136,14 +126,14 @@ def write(kernel: Kernel) -> str:
 
         return lines, lower(roots, known, value_of)
 
-    def stores(pairs: list[tuple[Place, Expression]], values: list[str]) -> list[str]:
-        places = [place for place, _ in pairs]
-        return [_WRITES[x.dtype].format(address(x), v) for x, v in zip(places, values, strict=True)]
+    def stores(pairs: Any, values: list[str], index: dict[Axes, str]) -> list[str]:
+        found = zip(pairs, values, strict=True)
+        return [_WRITES[x.dtype].format(address(x, index), value) for (x, _), value in found]
 
     # Neighbouring threads are neighbours in memory, unless a few outputs lie between two samples.
-    lead = next((x for x in kernel.places() if x.stride(kernel.samples[-1])), None)
+    lead = next((x for x in kernel.read if x.stride(kernel.samples[-1])), None)
     is_share_first = lead is not None and lead.step(kernel.samples[-1]) == 1
-    digits = [(index[run], length(run)) for run in reversed(kernel.outputs) if run]
+    digits = [(index[run], _product(length(run))) for run in reversed(kernel.outputs) if run]
     digits.insert(0 if is_share_first else len(digits), ("share", "shares"))
     locate = [f"const long long {i} = rest % {n}; rest /= {n};" for i, n in digits]
 
@@ -151,7 +141,7 @@ def write(kernel: Kernel) -> str:
     runs = [run for run in kernel.samples if run]
     locate, rewind, advance = [*locate, "rest = shares;"], ["rest = share;"], []
     for run, outer in zip(runs[:0:-1], runs[-2::-1], strict=True):
-        i, n = index[run], length(run)
+        i, n = index[run], _product(length(run))
         locate.append(f"const long long by_{i} = rest % {n}; rest /= {n};")
         rewind.append(f"long long {i} = rest % {n}; rest /= {n};")
         advance.append(f"{i} += by_{i}; if ({i} >= {n}) {i} -= {n}, ++{index[outer]};")
@@ -160,24 +150,22 @@ def write(kernel: Kernel) -> str:
         rewind.append(f"long long {i} = rest;")
         advance.append(f"{i} += by_{i};")
 
-    invariants = kernel.invariants()
-    prepare, names = evaluate(invariants, {})
-    known = dict(zip(map(id, invariants), names, strict=True))
-    per_sample, values = evaluate(kernel.per_sample(), known)
+    prepare, names = evaluate(kernel.invariants, {})
+    known = dict(zip(map(id, kernel.invariants), names, strict=True))
+    per_sample, values = evaluate(kernel.per_sample, known)
     for k, term in enumerate(formulas.terms.values()):
         per_sample.append(f"part{k} += {' * '.join([values.pop(0) for _ in term])};")
     check, is_settled = evaluate([] if formulas.is_settled is None else [formulas.is_settled], {})
     finish, results = evaluate([x for _, x in kernel.stores], {})
+    of_share = {run: index[run] for run in kernel.outputs if run} | {kernel.space.axes[:1]: "share"}
     recentre, moved = evaluate(list(formulas.recentred.values()), {})
     recentre += [
         f"{centre[name]} = {x};" for name, x in zip(formulas.recentred, moved, strict=True)
     ]
     return _TEMPLATE.substitute(
         name=NAME,
-        words=kernel.words,
-        shares=_word(kernel.header),
-        threads=_word(kernel.header + 1),
-        samples=length(*runs),
+        words=len(kernel.space.words),
+        samples=_product(length(*runs)),
         first_round=formulas.first_round,
         a_few=A_FEW,
         all=ALL,
@@ -187,17 +175,17 @@ def write(kernel: Kernel) -> str:
         start=_lines([f"double {centre[k]} = {_number(x)};" for k, x in formulas.start.items()], 1),
         prepare=_lines(rewind + prepare + [f"double sum{k} = 0;" for k in sums.values()], 2),
         parts=_lines([f"double part{k} = 0;" for k in sums.values()], 3),
-        per_sample=_lines(per_sample + stores(kernel.maps, values) + advance, 4),
+        per_sample=_lines(per_sample + stores(kernel.maps, values, index) + advance, 4),
         collect=_lines([f"sum{k} += part{k};" for k in sums.values()], 3),
         check=_lines(check, 2),
         is_settled=is_settled[0] if is_settled else "true",
-        finish=_lines(finish + stores(kernel.stores, results), 3),
+        finish=_lines(finish + stores(kernel.stores, results, of_share), 3),
         recentre=_lines(recentre, 2),
     )
 
 
-def _word(number: int) -> str:
-    return f"words.at[{number}]"
+def _product(x: Product) -> str:
+    return f"({' * '.join([f'{x.factor}LL', *[f'words.at[{k}]' for k in x.words]])})"
 
 
 def _number(x: float) -> str:

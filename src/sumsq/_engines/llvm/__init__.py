@@ -27,13 +27,13 @@ class Llvm(Compiled):
     def shares(self, stage: Stage, samples: int, outputs: int, groups: int, launches: int) -> int:
         kernel, size = stage.kernel, samples * outputs
         # No sum may take more than a few thousand additions one after another.
-        is_short = kernel.labels or (kernel.along_samples and len(kernel.samples) == 1)
+        is_short = kernel.space.labels or (kernel.along_samples and len(kernel.samples) == 1)
         fewest = -(-samples // (max(2**22, 1024 * groups) if is_short else 2**15))
         if size < 4 * self.task and kernel.stores:
             return fewest
         tasks = size // (self.task if kernel.stores else ALONE)  # a map's shares need no combining
         most = min(_MOST_SUMMARIES // outputs, samples // 256)
-        if kernel.labels:  # each share has a table for each group
+        if kernel.space.labels:  # each share has a table for each group
             most = max(min(most // groups, 16), 1 + (outputs <= NARROW and samples >= 8 * groups))
         for_threads = min(min(tasks, 256) // -(-outputs // WIDE), most)
         return max(fewest, 1 << for_threads.bit_length() >> 1)  # a power of 2 splits evenly

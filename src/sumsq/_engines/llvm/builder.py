@@ -2,7 +2,8 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -42,6 +43,10 @@ class Function:
         self._entry[f"%w{number} = getelementptr i64, ptr %words, i64 {number}"] = None
         self._entry[f"%word{number} = load i64, ptr %w{number}"] = None
         return self.int(f"%word{number}")
+
+    def product(self, factor: Any, words: Iterable[Any]) -> "Int":
+        """Of a constant and some words."""
+        return math.prod(map(self.word, words), start=self.int(factor))
 
     def variable(self, kind: str, value: Any) -> "Variable":
         variable = Variable(self, kind, f"%v{next(self._numbers)}")

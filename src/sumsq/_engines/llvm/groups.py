@@ -8,7 +8,6 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from ..expression import as_expression
 from ..kernel import ALL, BAD_LABEL, Kernel
 from ..places import GROUPS
 from .builder import Int
@@ -22,15 +21,12 @@ _ALIKE = 24  # neighbours of one group that are worth adding up first
 
 class GroupLoops(Loops):
     def __init__(self, kernel: Kernel) -> None:
-        assert kernel.labels
-        terms = kernel.formulas.terms
-        if kernel.along_samples:  # a sample's terms are added as whole vectors
-            terms = terms | {f"blank {k}": [as_expression(0)] for k in range(-len(terms) % 4)}
-        formulas = kernel.formulas._replace(terms=terms)
-        super().__init__(kernel._replace(formulas=formulas), 1 if kernel.along_samples else 8)
-        self.labels, self.groups = kernel.labels, self.length(GROUPS)
+        assert kernel.space.labels
+        super().__init__(kernel, 1 if kernel.along_samples else 8)
+        self.labels, self.groups = kernel.space.labels, self.length(GROUPS)
+        self.read, self.depth = [*self.read, self.labels], self.depth + (not kernel.along_samples)
         self.tables: list[Int] = []  # of each lane, where those differ
-        self.scratch = self.function.word(kernel.header + 3)
+        self.scratch = self.function.word(3)
 
     def _table(self, group: Int) -> Int:
         return self.scratch + group * self.tile * (8 * self.depth)
@@ -59,7 +55,7 @@ class GroupLoops(Loops):
                 with f.when(first + _RUN < stop):
                     drawn = first + first * 0x2545F4914F6CDD1D // 2**40 % rows
                     indices = self.unravel(drawn, self.kernel.samples)
-                    own = self._group(self.moved(self.labels, self.origin(self.labels), indices))
+                    own = self._group(self.address(self.labels, indices))
                     moves = {"clear": (own + tables, None), "read": (own, own + tables)}
                     self._move(*moves.get(step, (own + tables, own)))
         with Loops._each_vector(self) as (vectors, column):
@@ -102,7 +98,7 @@ class GroupLoops(Loops):
 
     def _scatter(self, rows: Int) -> None:
         """The lanes are samples, each with a table of its own."""
-        f, four, names = self.function, Vectors(self.function, 4), list(self.formulas.terms)
+        f, names = self.function, list(self.formulas.terms)
         first, stride = self.block_at[self.labels], self.strides[self.labels][0]
         with f.range(0, self.columns) as column:
             for vectors, row in Vectors(f, 8).over(rows):
@@ -111,13 +107,16 @@ class GroupLoops(Loops):
                 totals = [f.variable(vectors.doubles, ZEROS) for _ in names]
                 self._per_sample(vectors, row, column, self._invariants(vectors, column), totals)
                 for k in range(0, len(names), 4):  # transposed, so that a lane's terms lie together
-                    a, b, c, d = (total.get() for total in totals[k : k + 4])
+                    own = Vectors(f, min(4, len(names) - k))
+                    a, b, c, d, *_ = [total.get() for total in totals[k : k + 4]] + [ZEROS] * 3
                     ab, cd = (
                         vectors.shuffle(vectors.doubles, *x, range(16)) for x in ((a, b), (c, d))
                     )
                     for lane, table in enumerate(self.tables):
-                        terms = vectors.shuffle("<16 x double>", ab, cd, range(lane, 32, 8))
-                        four.add_to(self._slot(("sum", names[k]), column, table), terms)
+                        terms = vectors.shuffle(
+                            "<16 x double>", ab, cd, range(lane, 8 * own.lanes, 8)
+                        )
+                        own.add_to(self._slot(("sum", names[k]), column, table), terms)
 
     def _kept(self, vectors: Vectors, key: Any, column: Int) -> str:
         if not self.tables:

@@ -44,9 +44,9 @@ class Launcher:
     """A compiled kernel. From `large` elements on, it is worth waking threads."""
 
     def __init__(self, kernel: Kernel, memory: Memory, large: int) -> None:
-        self.memory, self.large, self.has_groups = memory, large, bool(kernel.labels)
+        self.memory, self.large, self.has_groups = memory, large, bool(kernel.space.labels)
         self.loops = GroupLoops(kernel) if self.has_groups else Loops(kernel)
-        self.function, self.pack = jit.compile_function(self.loops.text()), kernel.packer()
+        self.function, self.pack = jit.compile_function(self.loops.text()), kernel.pack
         self.address, self.narrow = jit.address_of(self.function), self.loops.widest(NARROW, _KEPT)
         self._outputs_of = picker(sum(kernel.outputs, GROUPS * self.has_groups))
         self._tiling = functools.lru_cache(16)(self._tiling_of)
@@ -63,19 +63,19 @@ class Launcher:
 
     def launch(self, words: list[int], shares: int, shape: Shape, held: Any) -> int:
         if (size := math.prod(shape[self.has_groups :])) < ALONE and not self.has_groups:
-            packed = self.pack(*words, shares, 0, 1, _scratch.kept[1], self.narrow, *shape)
+            packed = self.pack(shares, 0, 1, _scratch.kept[1], self.narrow, *shape, *words)
             return self.function(packed)
         widest, tiles, doubles = self._tiling(self._outputs_of(shape), size >= self.large)
         is_shared = tiles * shares > 1 and ALONE <= size <= _LONGEST_JOB
         if is_shared and (own := self.memory.openmp()) and (team := openmp.team(own[0])):
             jobs = min(own[1], tiles * shares)
             _alive, scratch = _scratch.of(jobs * doubles)
-            packed = self.pack(*words, shares, 0, jobs, scratch, widest, *shape)
-            return team(self.address, self.loops.kernel.header, packed, own[1], 8 * doubles)
+            packed = self.pack(shares, 0, jobs, scratch, widest, *shape, *words)
+            return team(self.address, packed, own[1], 8 * doubles)
 
         def run(jobs: int, job: int, held: Any = held) -> int:
             _alive, scratch = _scratch.of(doubles)
-            return self.function(self.pack(*words, shares, job, jobs, scratch, widest, *shape))
+            return self.function(self.pack(shares, job, jobs, scratch, widest, *shape, *words))
 
         if size < self.large:
             return run(1, 0)

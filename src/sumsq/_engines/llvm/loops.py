@@ -5,15 +5,14 @@ block, and each block in strips: down one output, or down a vector of outputs.
 """
 
 import contextlib
-import functools
-import operator
 from collections.abc import Iterator
 from typing import Any
 
+from ..._backends.memory import ITEMSIZES
 from ..._base.types import Axes
 from ..expression import Expression
 from ..kernel import A_FEW, ALL, BAD_WEIGHT, LAST_ROUND, ONE_SAMPLE, Kernel
-from ..places import ITEMSIZES, Place
+from ..places import LENGTHS, Place, length
 from . import jit
 from .builder import Function, Int, Variable
 from .vectors import ZEROS, Vectors
@@ -23,58 +22,20 @@ _AHEAD = 4096  # bytes
 _CACHED = 2**15  # elements, below which asking for them ahead only costs time
 
 
-class Addresses:
-    """The arithmetic on a kernel's words."""
-
-    def __init__(self, kernel: Kernel) -> None:
-        self.kernel, self.function = kernel, Function()
-
-    def length(self, *runs: Axes) -> Int:
-        words = [self.function.word(k) for run in runs for k in self.kernel.length_words(run)]
-        return functools.reduce(operator.mul, words or [self.function.int(1)])
-
-    def stride(self, place: Place, run: Axes) -> Int:
-        """In bytes, and a constant where it can be."""
-        if (step := place.step(run)) is not None:
-            return self.function.int(step * ITEMSIZES[place.dtype])
-        return self.function.word(place.stride(run)) * place.unit
-
-    def origin(self, place: Place) -> Int:
-        address = self.function.word(place.address)
-        for word, index in place.field:
-            address += self.function.word(word) * (index * place.unit)
-        return address
-
-    def moved(self, place: Place, address: Int, indices: dict[Axes, Int]) -> Int:
-        for run, index in indices.items():
-            address += index * self.stride(place, run) if place.stride(run) else 0
-        return address
-
-    def unravel(self, flat: Int, runs: list[Axes]) -> dict[Axes, Int]:
-        indices = {}
-        for run in runs[:0:-1]:
-            indices[run], flat = flat % self.length(run), flat // self.length(run)
-        return indices | dict.fromkeys(runs[:1], flat)
-
-
-class Loops(Addresses):
+class Loops:
     """The engine's own words are: job, jobs, the scratch, and the most outputs in a tile."""
 
     def __init__(self, kernel: Kernel, together: int = 16) -> None:
-        super().__init__(kernel)
-        self.formulas, self.invariants = kernel.formulas, kernel.invariants()
-        self.counts = kernel.counts()
+        self.kernel, self.function, self.counts = kernel, Function(), kernel.counts()
+        self.formulas, self.invariants = kernel.formulas, kernel.invariants
         self.down, self.across = kernel.samples[-1], kernel.outputs[-1]
         self.together = together if self.across else 1  # outputs whose slots lie side by side
-        self.lanes = min(8, self.together)  # of outputs
         slots = [("sum", name) for name in self.formulas.terms]
         slots += [("centre", name) for name in self.formulas.start]
         self.slots: dict[Any, int] = {slot: k for k, slot in enumerate(slots)}
         for x in self.invariants:
             self.slots[id(x)] = self.slots.get((x.operation, x.source), len(self.slots))
-        spare = bool(kernel.labels and not kernel.along_samples)
-        self.depth = len(self.slots) + spare or 1  # doubles for each output
-        self.read = kernel.places() + ([kernel.labels] if kernel.labels else [])
+        self.depth, self.read = len(self.slots) or 1, kernel.read  # doubles for each output
 
     def widest(self, outputs: int, doubles: int) -> int:
         """The width of a tile for so many outputs, or for as many as fit in so many doubles."""
@@ -83,7 +44,7 @@ class Loops(Addresses):
 
     def text(self) -> str:
         f, kernel = self.function, self.kernel
-        shares, job, jobs, self.table, widest = (f.word(kernel.header + k) for k in range(5))
+        shares, job, jobs, self.table, widest = map(f.word, range(LENGTHS))
         width, samples = self.length(self.across), self.length(*kernel.samples)
         tiles = width.parts_of(widest)
         self.tile = tile = width.parts_of(tiles).parts_of(self.together) * self.together
@@ -128,7 +89,7 @@ class Loops(Addresses):
         is_unsettled = f.variable("i64", 0)
         checks = [
             (is_unsettled, 1, self.formulas.is_settled),
-            (self.faults, BAD_WEIGHT, kernel.is_valid),
+            (self.faults, BAD_WEIGHT, self.formulas.is_valid),
         ]
         due = [(flag, bit, x) for flag, bit, x in checks if x is not None]
         roots = [x for _, _, x in due] + [x for _, x in kernel.stores]
@@ -146,7 +107,7 @@ class Loops(Addresses):
         few = size // 15 + (1 if self.formulas.first_round == ONE_SAMPLE else 4)
         few = f.int(1).where(now < A_FEW, few.at_most(64).at_most(size))
         self._clear(size := few.where(now < ALL, size))
-        if self.kernel.per_sample():
+        if self.kernel.per_sample:
             self._read(start, start + size)
 
     def _clear(self, size: Int) -> None:
@@ -170,14 +131,14 @@ class Loops(Addresses):
             fewest = 16 if len(self.formulas.terms) > 4 else 4 if is_double else 8
             self.block = f.int(fewest).where(self.block < fewest, self.block)
         places = self.read + [place for place, _ in kernel.maps]
-        corners = {x: self.moved(x, self.origin(x), self.corner) for x in places}
+        corners = {x: self.address(x, self.corner) for x in places}
         self.strides = {x: (self.stride(x, self.down), self.stride(x, self.across)) for x in places}
         at = f.variable("i64", start)
         with f.repeat_while(lambda: at.int() < stop):
             indices = self.unravel(at.int(), kernel.samples)
             rows = (self.length(self.down) - indices[self.down]).at_most(stop - at.int())
             rows = rows.at_most(self._rows_at_once())
-            self.block_at = {x: self.moved(x, corners[x], indices) for x in places}
+            self.block_at = {x: self.address(x, indices, corners[x]) for x in places}
             (self._strips_down if kernel.along_samples else self._strips_across)(rows)
             at.set(at.int() + rows)
 
@@ -266,7 +227,7 @@ class Loops(Addresses):
 
         def load(x: Expression) -> str:
             address, step, stride = locate(x.source)
-            if step and vectors.count is None and not x.source.field:
+            if step and vectors.count is None and len(x.source.origin) == 1:
                 size = ITEMSIZES[x.source.dtype]
                 ahead = (
                     address + _AHEAD * step
@@ -277,7 +238,7 @@ class Loops(Addresses):
                     vectors.prefetch(ahead.where(self.is_large, address) + line, 2 if along else 3)
             return vectors.load(x.source, address, step, stride)
 
-        values = iter(vectors.evaluate(self.kernel.per_sample(), known, load))
+        values = iter(vectors.evaluate(self.kernel.per_sample, known, load))
         for total, term in zip(totals, self.formulas.terms.values(), strict=True):
             total.set(vectors.plus(total.get(), [next(values) for _ in term]))
         for place, _ in self.kernel.maps:
@@ -287,9 +248,12 @@ class Loops(Addresses):
 
     @contextlib.contextmanager
     def _each_vector(self) -> Iterator[tuple[Vectors, Int]]:
-        with self.function.range(0, self.columns, self.lanes) as column:
-            count = self.columns - column if self.lanes > 1 else None
-            yield Vectors(self.function, self.lanes, count), column
+        lanes = min(8, self.together)
+        with self.function.range(0, self.columns, lanes) as column:
+            yield (
+                Vectors(self.function, lanes, self.columns - column if lanes > 1 else None),
+                column,
+            )
 
     def _per_output(self, vectors: Vectors, column: Int, roots: list[Expression]) -> list[str]:
         def leaf(x: Expression) -> str:
@@ -303,9 +267,7 @@ class Loops(Addresses):
 
     def _of_output(self, place: Place, column: Int) -> tuple[Int, int | None, Int]:
         indices = self.corner | {self.across: self.corner[self.across] + column}
-        address = self.moved(place, self.origin(place), indices)
-        if place.share is not None:
-            address += self.function.word(place.share) * place.unit * self.share
+        address = self.address(place, indices | {self.kernel.space.axes[:1]: self.share})
         return address, place.step(self.across), self.stride(place, self.across)
 
     def _invariants(self, vectors: Vectors, column: Int) -> dict[int, str]:
@@ -327,3 +289,22 @@ class Loops(Addresses):
 
     def _keep(self, vectors: Vectors, key: Any, column: Int, value: str) -> None:
         vectors.write(vectors.doubles, value, self._slot(key, column))
+
+    # Arithmetic on the words
+
+    def length(self, *runs: Axes) -> Int:
+        return self.function.product(*length(*runs))
+
+    def stride(self, place: Place, run: Axes) -> Int:
+        return self.function.product(*place.stride(run) or (0, ()))
+
+    def address(self, place: Place, indices: dict[Axes, Int], start: Int | None = None) -> Int:
+        parts = [start] if start else [self.function.product(*x) for x in place.origin]
+        parts += [k * self.stride(place, run) for run, k in indices.items() if place.stride(run)]
+        return sum(parts[1:], parts[0])
+
+    def unravel(self, flat: Int, runs: list[Axes]) -> dict[Axes, Int]:
+        indices = {}
+        for run in runs[:0:-1]:
+            indices[run], flat = flat % self.length(run), flat // self.length(run)
+        return indices | dict.fromkeys(runs[:1], flat)

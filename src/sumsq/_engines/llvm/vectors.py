@@ -7,9 +7,9 @@ import struct
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from ..expression import Expression
-from ..kernel import lower
-from ..places import ITEMSIZES, Place
+from ..._backends.memory import ITEMSIZES
+from ..expression import Expression, lower
+from ..places import Place
 from .builder import Function, Int
 
 # {D} and {B} are the types of the doubles and the booleans.
