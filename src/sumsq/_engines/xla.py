@@ -107,10 +107,11 @@ class XlaCpu(Xla):
 class _CpuTree(Tree):
     def sum_arrays(self, arrays: Arrays, axes: tuple[int, ...]) -> Arrays:
         shape = next(iter(arrays.values())).shape
-        if (size := size_along(shape, axes)) <= _RUN:
-            return Tree(self.library, _RUN, self.add).sum_arrays(arrays, axes)
+        size = size_along(shape, axes)
         if any(x.size > size for x in arrays.values()):
             return super().sum_arrays(arrays, axes)  # into many outputs, XLA's own sum is slow
+        if size <= _RUN:
+            return Tree(self.library, _RUN, self.add).sum_arrays(arrays, axes)
         stacked = jnp.stack(jnp.broadcast_arrays(*arrays.values()))  # one operation for all
         return dict(zip(arrays, stacked.sum([a + 1 for a in axes], keepdims=True), strict=True))
 
