@@ -91,7 +91,7 @@ def engine_for(library: Library, samples: Samples, is_in_loop: bool = False) -> 
     if size and (compiled := compiled_engine(library, arrays)):
         return compiled if serves_groups(compiled, samples) else compiled.others
     if library is NUMPY and size and settings.engine != "array_api":
-        return Blocks(library, settings.block, settings.small)
+        return Blocks(library, settings.block, 4 * settings.small)
     return array_engine(library, size)
 
 

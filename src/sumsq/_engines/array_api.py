@@ -150,10 +150,11 @@ class ArrayApi(Engine):
     def guessed_centre(self, statistic: Statistic, samples: Samples) -> Arrays:
         """From a few evenly spread samples, which are nearly always enough."""
         library, shape, axes, groups = self.library, samples.shape, samples.axes, samples.num_groups
-        is_small = (size := math.prod(shape)) <= 8 * _PROBE
-        if not statistic.pivots or (is_small and self._starts_from_a_sample(samples)):
-            return self._first_centre(statistic, samples)  # a second try costs what a probe would
-        if not is_small:
+        # One sample is mostly near enough too, and a second try on so few costs little.
+        is_cheap = (size := math.prod(shape)) <= 2**17 and library.values_are_concrete
+        if not statistic.pivots or (is_cheap and self._starts_from_a_sample(samples)):
+            return self._first_centre(statistic, samples)
+        if size > 8 * _PROBE:
             fewest = 16 * (groups + 1) if groups else 8 if library.is_double else 16
             wanted = max(fewest, _PROBE * size_along(shape, axes) // size)
             if samples.all_count_once and not groups:

@@ -4,9 +4,10 @@ The terms are evaluated from their graph into buffers that every block reuses. N
 go back to the system after each block, and be faulted in again.
 """
 
+import contextlib
 import functools
 import math
-import threading
+from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
@@ -69,12 +70,14 @@ class Blocks(ArrayApi):
         arrays, restore = samples.together(), np.argsort(order)
         flags = tuple([(name, x.dtype == bool) for name, x in samples.arrays.items()])
         steps = _schedule(statistic, flags, tuple(samples.given), samples.omit_nan)
-        own = threading.local()
 
         def sum_block(box: Box) -> Arrays:
             part = {name: x.transpose(order) for name, x in within(arrays, box).items()}
-            free = vars(own).setdefault("free", [])
-            sums = _evaluate(steps, part, free, math.prod(block), len(axes), samples_first)
+            free = []
+            with contextlib.suppress(IndexError):
+                free = _idle(self.block).pop()
+            sums = _evaluate(steps, part, free, self.block, len(axes), samples_first)
+            _idle(self.block).append(free)
             return {name: x.transpose(restore) for name, x in sums.items()}
 
         due, totals = list(boxes(shape, block)), dict[str, Array]()
@@ -85,6 +88,12 @@ class Blocks(ArrayApi):
                 for name, total in within(totals, box).items():
                     total += sums[name]
         return totals
+
+
+@functools.lru_cache(1)
+def _idle(size: int) -> deque[list[Array]]:
+    """Sets of buffers of this size, which are kept for the next block or call."""
+    return deque(maxlen=_MAX_THREADS)
 
 
 @functools.lru_cache(256)
