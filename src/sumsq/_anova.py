@@ -12,7 +12,7 @@ from ._base.shapes import UNKNOWN, shape_of
 from ._base.static import Labels, StaticInt, labels_in, refuse_tuple_arithmetic, static_labels
 from ._base.types import Array, Arrays, NanPolicy
 from ._dispatch.summaries import summarize
-from ._engines.tree import sum_arrays
+from ._engines.tree import tree_of
 from ._inputs import containers, pairing
 from ._inputs.arguments import prepare
 from ._inputs.labelled import labels_of
@@ -255,7 +255,7 @@ def _welch_test(library: Library, count: Array, means: Array, variances: Array, 
     xp, is_valid = library.xp, (count > 1) & (variances > 0)
 
     def total(x: Array) -> Array:
-        return sum_arrays(library, {"x": xp.where(is_valid, x, 0.0)}, (0,))["x"]
+        return tree_of(library).sum_arrays({"x": xp.where(is_valid, x, 0.0)}, (0,))["x"]
 
     freedom = xp.where(is_valid, count - 1, 1.0)
     precisions = freedom / xp.where(is_valid, variances, 1.0)
@@ -274,15 +274,15 @@ def _classical(library: Library, packed: Array, with_welch: bool = False) -> Arr
         packed = streaming.empty(library, outputs=(1, *packed.shape[1:-2]))
     count, weights, pivots, values = streaming.unpack(library, packed)
     sums = {"count": count, "weight": weights, "groups": library.cast(weights != 0)}
-    sums = sum_arrays(library, sums, (0,))
+    sums = tree_of(library).sum_arrays(sums, (0,))
     shares = library.divide(weights, library.where(sums["weight"] != 0, sums["weight"], 1.0))
     # About the heaviest group, so that equal means differ by exactly 0.
     is_heaviest = weights == xp.max(weights, axis=0, keepdims=True)
     pivot = xp.max(xp.where(is_heaviest, pivots["y"], -math.inf), axis=0, keepdims=True)
     means = xp.where(weights != 0, library.opaque(pivots["y"] - pivot) + values["y"], 0.0)
-    means = means - sum_arrays(library, {"mean": shares * means}, (0,))["mean"]
+    means = means - tree_of(library).sum_arrays({"mean": shares * means}, (0,))["mean"]
     parts = {"explained": shares * means * means, "residual": shares * values["yy"]}
-    squares = sum_arrays(library, parts, (0,)) | {
+    squares = tree_of(library).sum_arrays(parts, (0,)) | {
         "weight": sums["weight"],
         "df_model": xp.where(sums["groups"] > 0, sums["groups"] - 1, 0.0),
         "df_resid": sums["count"] - sums["groups"],

@@ -13,10 +13,9 @@ from ._base.types import Arrays, Axis, NanPolicy, Pooled
 from ._dispatch import routes
 from ._inputs.arguments import Call, prepare
 from ._inputs.axes import Layout
-from ._inputs.gathering import check_same_library
 from ._inputs.labelled import labelled, labels_of
+from ._inputs.labels import factorize
 from ._intervals.estimates import Plan, check_clusters, check_level
-from ._intervals.labels import MANY
 from ._intervals.passes import from_samples
 from ._intervals.result import Interval
 
@@ -125,11 +124,8 @@ def _interval(
         raise ValueError(
             "clusters and lags are two accounts of how samples depend on each other: pass only one"
         )
-    call, count = (
-        (prepare(given, *options), None)
-        if clusters is None
-        else _clustered(given, clusters, options)
-    )
+    call = prepare(given if clusters is None else given | {"clusters": clusters}, *options)
+    count = None if clusters is None else _count_clusters(call)
     found = from_samples(call, Plan(models, level, count, _checked_lags(lags, call.layout)))
     units = found.pop("units")
     if clusters is not None and groups is None and _is_on_host(call):
@@ -139,49 +135,20 @@ def _interval(
     return Interval(**found, names=labels_of(call, *series))
 
 
-def _clustered(given: Arrays, clusters: Any, options: tuple[Any, ...]) -> tuple[Call, int | None]:
-    """The call with its clusters, and their number if they got codes here."""
-    series = given | {"clusters": clusters}
-    # A list is not worth converting twice.
-    if _are_many_integers(clusters) and all(hasattr(x, "shape") for x in given.values()):
-        # Beside groups that are numbered already, `prepare` checks labels without reading them.
-        unread = prepare(series, options[0], options[1], options[2], options[3], clusters, 1)
-        call = _joined(unread, prepare(given, *options))
-        if routes.host_views(call.library, call.operands) is not None:
-            return call, None  # they get their codes a part at a time
-    is_grouped = options[4] is not None
-    call = prepare(series, *(options[:4] if is_grouped else options))
-    if library_of(call.operands["clusters"]).is_lazy:
+def _count_clusters(call: Call) -> int | None:
+    """If they have codes, which host labels get here unless the passes run on the host too."""
+    found, count = call.operands["clusters"], call.num_clusters
+    if library_of(found).is_lazy:
         raise TypeError("clusters must not be lazy: pass clusters.compute()")
-    count = None if call.labels is None else len(call.labels)
+    if count is None and library_of(found) is NUMPY and not _is_on_host(call):
+        call.operands["clusters"], labels = factorize("clusters", found)
+        count = len(labels)
     check_clusters(count)
-    if not is_grouped:
-        return call._replace(labels=None), count
-    return _joined(call, prepare(given, *options)), count
+    return count
 
 
 def _is_on_host(call: Call) -> bool:
     return call.library is NUMPY or routes.host_views(call.library, call.operands) is not None
-
-
-def _are_many_integers(clusters: Any) -> bool:
-    dtype = getattr(clusters, "dtype", None)
-    is_plain = type(clusters) is np.ndarray or hasattr(clusters, "factorize")  # a pandas Series
-    return is_plain and isinstance(dtype, np.dtype) and dtype.kind in "iu" and clusters.size > MANY
-
-
-def _joined(clustered: Call, call: Call) -> Call:
-    """`call` with the other's clusters, since `prepare` numbers one kind of label at a time."""
-    if clustered.library is not NUMPY:
-        if call.library is not NUMPY:
-            check_same_library("clusters", clustered.library, "groups", call.library)
-        call = call._replace(library=clustered.library)
-    operands, shapes = (
-        {role: x for role, x in dict(own).items() if role != "groups"}
-        for own in (clustered.operands, clustered.layout.shapes)
-    )
-    layout = call.layout._replace(shapes=tuple((shapes | dict(call.layout.shapes)).items()))
-    return call._replace(operands=operands | call.operands, layout=layout)
 
 
 def _checked_lags(lags: Any, layout: Layout) -> int:

@@ -24,9 +24,10 @@ in_blocks = only("strict32", "jax32-jit", "cupy", "torch-cuda")
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(clusters, "_block", lambda library: 14)
-    monkeypatch.setattr(clusters, "_CODED", 7)
+    monkeypatch.setattr(clusters, "_AT_A_TIME", 7)
     monkeypatch.setattr(labels, "MANY", 5)
+    with routes.using(labelled=14):
+        yield
 
 
 @in_blocks

@@ -25,6 +25,7 @@ class Library:
 
     # Whether values may steer Python code. Elsewhere that would stall a device or break a trace.
     values_are_concrete: ClassVar[bool] = False
+    adds_in_a_tree: ClassVar[bool] = False  # along any axis, and never one term after another
     is_lazy: ClassVar[bool] = False
     has_compiler: ClassVar[bool] = False  # which `run` hands each call to
     has_kernels: ClassVar[bool] = False  # of ours, on some device: see `memory`
@@ -56,24 +57,14 @@ class Library:
         return 2.0**-103, (2 - 2.0**-23) * 2.0**127
 
     @property
-    def block(self) -> float:
-        """How many terms one `sum` may add, given that it may add them one by one."""
-        return 4096 if self.is_double else 64
-
-    @property
     def chunk(self) -> float:
         """How many elements one operation should take, so that its temporaries stay small."""
         return 2**25  # on a GPU, it must also outlast its launch
 
     @property
-    def qr_block(self) -> int:
-        """How many elements one QR should take."""
+    def step(self) -> int:
+        """How many elements each step of a loop should take, even one that is compiled."""
         return int(min(self.chunk, 2**25))
-
-    @property
-    def can_pick_samples(self) -> bool:
-        """Whether it is cheap to read a single sample."""
-        return True
 
     # Where a computation runs
 

@@ -3,7 +3,7 @@
 import functools
 import types
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import array_api_compat.cupy
 import cupy
@@ -16,7 +16,7 @@ raw_kernel = functools.cache(cupy.RawKernel)
 
 
 class CuPy(Library):
-    has_kernels: ClassVar[bool] = True
+    has_kernels = True
 
     @classmethod
     def on(cls, device: Any) -> "CuPy":

@@ -3,7 +3,7 @@
 import functools
 import types
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import array_api_compat.dask.array
 import dask
@@ -18,7 +18,7 @@ from .grid import Grid
 
 
 class Dask(Library):
-    is_lazy: ClassVar[bool] = True
+    is_lazy = True
 
     def run(self, function: Callable[..., Any], *arrays: Any, **static: Any) -> Any:
         """As one task, for small arrays."""
@@ -28,7 +28,7 @@ class Dask(Library):
         self, function: Callable[..., Any], ndim: int, dropped: Axes, *arrays: Any, **static: Any
     ) -> Any:
         leaves: list[Array] = []
-        structure = _map(lambda x: leaves.append(x), arrays)
+        structure = _map(leaves.append, arrays)
         if not leaves:
             return self.from_host(NUMPY.run(function, **static))
         task = functools.partial(_run, function, static, structure)

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -23,22 +23,11 @@ def current() -> "Jax":
 
 
 class Jax(Library):
-    has_compiler: ClassVar[bool] = True
+    has_compiler = adds_in_a_tree = True
+    chunk = math.inf
 
     @property
-    def block(self) -> float:
-        return math.inf  # XLA adds in a tree
-
-    @property
-    def chunk(self) -> float:
-        return math.inf
-
-    @property
-    def can_pick_samples(self) -> bool:
-        return bool(jax.device_count() == 1)  # else it may have to travel between devices
-
-    @property
-    def qr_block(self) -> int:
+    def step(self) -> int:
         return 2**17 if jax.default_backend() == "cpu" else 2**24
 
     def run(self, function: Callable[..., Result], *arrays: Any, **static: Any) -> Result:

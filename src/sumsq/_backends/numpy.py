@@ -3,7 +3,7 @@
 import math
 import types
 from collections.abc import Iterable
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -11,26 +11,10 @@ from .._base.types import Array, Arrays, Axes, Shape
 from .base import Library
 from .memory import BFLOAT16, Memory
 
-_MEMORY = Memory()
-
 
 class NumPy(Library):
-    values_are_concrete: ClassVar[bool] = True
-    has_kernels: ClassVar[bool] = True
-
-    @property
-    def chunk(self) -> float:
-        return 2**15
-
-    @property
-    def memory(self) -> Memory:
-        return _MEMORY
-
-    def host_views(self, arrays: Arrays) -> Arrays:
-        return arrays
-
-    def from_views(self, results: Arrays) -> Arrays:
-        return results
+    values_are_concrete = has_kernels = True
+    chunk, memory = 2**15, Memory()
 
     def from_host(self, x: Array) -> Array:
         return x

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import array_api_compat.torch
 import numpy as np
@@ -25,7 +25,7 @@ _PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 
 class Torch(Library):
-    has_kernels: ClassVar[bool] = True
+    has_kernels = adds_in_a_tree = True
 
     @classmethod
     def on(cls, device: Any) -> "Torch":
@@ -33,10 +33,6 @@ class Torch(Library):
             return _CPU
         dtype = torch.float32 if kind == "mps" else torch.float64
         return cls(array_api_compat.torch, device, dtype)
-
-    @property
-    def block(self) -> float:
-        return math.inf  # torch.sum adds in a tree along any axis
 
     @property
     def chunk(self) -> float:
@@ -52,8 +48,8 @@ class Torch(Library):
     ) -> Any:
         # On a few numbers, NumPy's operations take a third of the time.
         are_tensors = all(isinstance(x, torch.Tensor) for x in arrays)
-        if not are_tensors or not (
-            views := self.host_views({str(k): x for k, x in enumerate(arrays)})
+        if not (
+            views := are_tensors and self.host_views({str(k): x for k, x in enumerate(arrays)})
         ):
             return function(self, *arrays, **static)
         found = NUMPY.run(function, *views.values(), **static)
@@ -105,10 +101,7 @@ class Torch(Library):
     def to_host(self, x: Array) -> Array | None:
         if x.is_meta or _is_being_traced():
             return None
-        is_unknown_to_numpy = x.dtype == torch.bfloat16 or (
-            x.is_floating_point() and x.itemsize == 1
-        )
-        return (x.float() if is_unknown_to_numpy else x).numpy(force=True)
+        return _numpy_view(x.float() if x.dtype == torch.bfloat16 else x)
 
     def is_real(self, x: Array) -> bool:
         return not (x.is_complex() or x.is_quantized or x.is_nested) and x.layout == torch.strided

@@ -39,6 +39,7 @@ class Settings:
     worth_a_guess: int = 2**15  # in XLA, where it takes a branch
     tiny: int = 1024  # in XLA, where each operation then takes longer to start than to run
     narrow: int = 24  # the most predictors whose products beat BLAS in a kernel
+    labelled: int = 2**22  # the most whose clusters are summed at a time, on a device
 
 
 settings = Settings()
@@ -170,6 +171,30 @@ def products_engine(library: Library, tables: Arrays) -> Compiled | None:
     rows, predictors = tables["x"].shape
     is_narrow = predictors <= settings.narrow and tables["y"].shape[1] == 1
     return compiled_engine(library, tables) if is_narrow and rows >= 8 * settings.small else None
+
+
+def rows_to_probe(library: Library, rows: int, predictors: int) -> int:
+    """For least squares by products of columns; 0 where a QR is quicker, or values are not read."""
+    if library is not NUMPY:
+        return 0
+    if rows >= 4 * (probed := 4 * predictors + 256):
+        return probed
+    return rows if 12 <= predictors <= rows // 4 else 0
+
+
+def cluster_block(library: Library, samples: Samples, count: int | None) -> int | None:
+    """How many labels on a device to take at a time, or None for all. `count` is of their codes."""
+    labels, size = math.prod(samples.arrays["clusters"].shape), math.prod(samples.shape)
+    if not size or (count is not None and not library.has_compiler):  # the engine takes chunks
+        return None
+    rows = max(1, min(library.step // 2, settings.labelled) * labels // size, 4 * (count or 0))
+    return rows if rows < labels else None
+
+
+def copies_to_group(samples: Samples) -> bool:
+    """All engines for NumPy but the kernels copy the samples, to line them up along one axis."""
+    is_lined_up = samples.axes == (0,) and len(samples.shape) <= 2
+    return not is_lined_up and not isinstance(engine_for(NUMPY, samples), Compiled)
 
 
 def expects_small_moves(library: Library, samples: Samples) -> bool:

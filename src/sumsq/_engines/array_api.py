@@ -18,7 +18,7 @@ from .._stats.means import Means, max_cancellation
 from .._stats.statistic import Finish, Sample, Statistic, as_samples, product, summands
 from . import segments
 from .interface import NO_STEPS, Engine, Steps
-from .tree import Tree
+from .tree import Tree, tree_of
 
 _MAX_PASSES = 6  # each takes a pivot some 15 digits closer; more than one is rare
 _PROBE = 512  # elements
@@ -94,7 +94,7 @@ class ArrayApi(Engine):
         return {name: xp.sum(xp.stack([x[name] for x in parts]), axis=0) for name in parts[0]}
 
     def tree(self) -> Tree:
-        return Tree(self.library, self.library.block, self.library.sum_products)
+        return tree_of(self.library)
 
     def _add_at_once(self, statistic: Statistic, samples: Samples) -> Arrays:
         def terms(arrays: Arrays) -> Any:
@@ -175,8 +175,7 @@ class ArrayApi(Engine):
 
     def _starts_from_a_sample(self, samples: Samples) -> bool:
         """Not if the first may be a fill value or weigh next to nothing."""
-        is_plain = samples.all_count_once and samples.num_groups is None
-        return is_plain and self.library.can_pick_samples and 0 not in samples.shape
+        return samples.all_count_once and samples.num_groups is None and 0 not in samples.shape
 
     def _first_centre(self, statistic: Statistic, samples: Samples) -> Arrays:
         library, ndim = self.library, len(samples.shape)

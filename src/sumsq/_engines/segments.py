@@ -2,37 +2,31 @@
 
 import math
 from collections.abc import Collection
-from typing import NamedTuple
 
 from .._backends import Library
 from .._base.samples import Samples, label_error
 from .._base.types import Array, Arrays
 from .._stats.statistic import Statistic, product, summands
-
-
-class Tree(NamedTuple):
-    """The way from some samples to the sums of their groups."""
-
-    labels: Array  # all in range
-    counts: Array
-    levels: list[tuple[Array, int]]  # where each row goes, and how many rows the next level has
+from .tree import longest_run
 
 
 def add_terms(library: Library, statistic: Statistic, samples: Samples) -> Arrays:
     """The sums have a row for each group, and a last one for labels that are out of range."""
     assert samples.num_groups is not None
-    bins = samples.num_groups + 1
+    xp, bins = library.xp, samples.num_groups + 1
     given = {
-        name: library.xp.concat([x, x[:1, ...]]) if x.shape[0] == samples.num_groups else x
+        name: xp.concat([x, x[:1, ...]]) if x.shape[0] == samples.num_groups else x
         for name, x in samples.given.items()
     }
     totals: Arrays = {}
     rows = max(library.chunk / max(1, math.prod(samples.outputs)), 4 * bins)  # more than their sums
     for chunk in library.chunks(samples.arrays, rows):
-        labels, counts, levels = _tree(library, chunk.pop(samples.label_role), bins)
+        labels = _in_bins(library, chunk.pop(samples.label_role), bins)
+        counts = library.sum_by_index(xp.ones_like(labels, dtype=xp.int32), labels, bins)
+        levels = _levels(library, labels, xp.astype(counts, labels.dtype))
         own = {k: x if x.shape[0] == 1 else library.take_rows(x, labels) for k, x in given.items()}
         column = (-1,) + (1,) * len(samples.outputs)
-        sums = {"weight": library.xp.reshape(library.cast(counts), column)}
+        sums = {"weight": xp.reshape(library.cast(counts), column)}
         for name, *factors in summands(library, statistic, chunk, own, samples.omit_nan):
             sums[name] = product(factors)
             for index, length in levels:
@@ -49,18 +43,19 @@ def without_strays(library: Library, summary: Arrays, roles: Collection[str]) ->
     return {k: library.where(is_clean, x[:-1, ...], math.nan) for k, x in summary.items()}
 
 
-def _tree(library: Library, labels: Array, bins: int) -> Tree:
+def _in_bins(library: Library, labels: Array, bins: int) -> Array:
     xp = library.xp
     labels = xp.astype(xp.reshape(labels, labels.shape[:1]), library.index_dtype, copy=False)
     in_range = (labels >= 0) & (labels < bins)
-    labels = labels if library.known_all_true(in_range) else xp.where(in_range, labels, bins - 1)
-    counts = library.sum_by_index(xp.ones_like(labels, dtype=xp.int32), labels, bins)
-    return Tree(labels, counts, _levels(library, labels, xp.astype(counts, labels.dtype)))
+    return labels if library.known_all_true(in_range) else xp.where(in_range, labels, bins - 1)
 
 
 def _levels(library: Library, labels: Array, counts: Array) -> list[tuple[Array, int]]:
-    """Adding at an index goes term by term, so each group gets slots in proportion to its size."""
-    xp, bins, run = library.xp, counts.shape[0], 4096 if library.is_double else 64
+    """For each level of the tree: where each row goes, and how many rows the next level has.
+
+    Adding at an index goes term by term, so each group gets slots in proportion to its size.
+    """
+    xp, bins, run = library.xp, counts.shape[0], longest_run(library)
     levels, longest = [], labels.shape[0]
     while longest > run and not library.known_all_true(counts <= run):
         counts = (counts + (run - 1)) // run

@@ -1,5 +1,6 @@
 """Sums in a tree of short blocks, for libraries that may add one term after another."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -19,7 +20,9 @@ class Tree(NamedTuple):
     def sum_arrays(self, arrays: Arrays, axes: Axes) -> Arrays:
         """The sum of each array over `axes`, which are kept and equally long in all."""
         shape = next(iter(arrays.values())).shape
-        return self.sum_terms(_as_terms, arrays, {axis: shape[axis] for axis in axes})
+        return self.sum_terms(
+            lambda x: list(x.items()), arrays, {axis: shape[axis] for axis in axes}
+        )
 
     def sum_terms(self, terms: Callable[[Arrays], Any], arrays: Arrays, lengths: Lengths) -> Arrays:
         """Likewise of `terms(arrays)`."""
@@ -46,12 +49,14 @@ class Tree(NamedTuple):
         return {name: x + tail[name] for name, x in sums.items()}
 
 
-def sum_arrays(library: Library, arrays: Arrays, axes: Axes) -> Arrays:
-    return Tree(library, library.block, library.sum_products).sum_arrays(arrays, axes)
+def longest_run(library: Library) -> int:
+    """How many terms may be added one after another."""
+    return 4096 if library.is_double else 64
 
 
-def _as_terms(arrays: Arrays) -> Any:
-    return list(arrays.items())
+def tree_of(library: Library) -> Tree:
+    block = math.inf if library.adds_in_a_tree else longest_run(library)
+    return Tree(library, block, library.sum_products)
 
 
 def _cut(x: Array, axis: int, start: int, stop: int) -> Array:

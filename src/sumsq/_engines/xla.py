@@ -25,6 +25,10 @@ _CHUNK = 2**20  # elements
 class Xla(ArrayApi):
     """Plain sums, which XLA adds in a tree, fuses on accelerators and splits between devices."""
 
+    def _starts_from_a_sample(self, samples: Samples) -> bool:
+        """Nor if it may have to travel between devices."""
+        return super()._starts_from_a_sample(samples) and jax.device_count() == 1
+
     def unshared(self, arrays: Arrays) -> Arrays:
         labels = {name: x for name, x in arrays.items() if name in LABELS}  # whose tree is shared
         return {name: labels.get(name, self.library.opaque(x)) for name, x in arrays.items()}

@@ -21,9 +21,10 @@ class Call(NamedTuple):
     library: Library
     operands: Arrays  # by role
     layout: Layout
-    labels: tuple[Any, ...] | None = None  # of the groups or clusters, if they got numbers here
+    labels: tuple[Any, ...] | None = None  # of the groups, if they got numbers here
     named: Any = None  # the DataArray whose dimensions the axes are
     has_labels: bool = False  # whether any argument is a frame, a Series or a DataArray
+    num_clusters: int | None = None  # if they got numbers here, which integers do not
 
 
 def prepare(
@@ -56,8 +57,10 @@ def prepare(
     along: dict[str, list[pairing.Along]] = {}
     if any(map(containers.has_labels, given.values())):
         given, along, named, axis, pooled = _by_position(given, axis, pooled)
-    labels = _number_labels(given, num_groups)
-    num_groups = check_num_groups(num_groups) if labels is None or groups is None else len(labels)
+    labels, num_clusters = None, _number_clusters(given) if "clusters" in given else None
+    if groups is not None and num_groups is None:
+        given["groups"], labels = factorize("groups", containers.unwrapped(given["groups"]))
+    num_groups = check_num_groups(num_groups) if labels is None else len(labels)
     for name in along:
         if containers.has_labels(given[name]):
             given[name] = containers.without_labels(name, given[name])
@@ -82,19 +85,18 @@ def prepare(
         nan_policy == "omit",
         num_groups,
     )
-    return Call(library, operands, layout, labels, named, bool(along))
+    return Call(library, operands, layout, labels, named, bool(along), num_clusters)
 
 
-def _number_labels(given: Arrays, num_groups: Any) -> tuple[Any, ...] | None:
-    """Replace groups or clusters by codes, if they need them, and return what those stand for."""
-    name = "clusters" if "clusters" in given else "groups"
-    if name not in given or num_groups is not None:
+def _number_clusters(given: Arrays) -> int | None:
+    """Replace clusters by codes, unless they are integers or on a device, and count those."""
+    data = containers.unwrapped(given["clusters"])
+    dtype, is_masked = getattr(data, "dtype", None), containers.mask_of(data) is not None
+    are_integers = isinstance(dtype, np.dtype) and dtype.kind in "iu" and not is_masked
+    if are_integers or library_of(data) is not NUMPY:
         return None
-    data = containers.unwrapped(given[name])
-    if name == "clusters" and library_of(data) is not NUMPY:
-        return None
-    given[name], labels = factorize(name, data)
-    return labels
+    given["clusters"], labels = factorize("clusters", data)
+    return len(labels)
 
 
 def _by_role(

@@ -16,14 +16,11 @@ from .._base.samples import Samples
 from .._base.shapes import size_along, without
 from .._base.types import Array, Arrays, Axes
 from .._dispatch import routes
-from .._engines.compiled import Compiled
 from .._stats.jackknife import Removal
 from . import labels, units
 from .estimates import Plan
 
-_COPIED = 2**18  # elements at a time, on the host
-_CODED = 2**18  # labels at a time, on the host
-_ON_CPU, _ON_DEVICE = 2**16, 2**22  # elements in a block, which on a GPU must outlast its launches
+_AT_A_TIME = 2**18  # on the host: labels to code, or elements to copy
 
 
 def over_clusters(
@@ -43,24 +40,15 @@ def over_clusters(
 
     def in_blocks(arrays: Arrays) -> Arrays:
         own = samples.apart(arrays)
+        assert rows
         if plan.clusters is not None:
             return finish(own, _in_any_order(library, own, removal, rows, plan.clusters))
         return _in_label_order(library, own, removal, rows, functools.partial(finish, own))
 
-    count = math.prod(samples.arrays["clusters"].shape)
-    rows = max(1, _block(library) * count // max(1, math.prod(samples.shape)))
-    if plan.clusters is not None:  # the engine itself takes chunks, unless it is for a compiler
-        rows = max(rows, 4 * plan.clusters) if library.has_compiler else count
-    if count <= rows or 0 in samples.shape:
+    if (rows := routes.cluster_block(library, samples, plan.clusters)) is None:
         return at_once(samples.together())
     # Backwards, each block would fill a gradient for all samples, which takes quadratic time.
     return library.unless_differentiated(in_blocks, at_once, samples.together())
-
-
-def _block(library: Library) -> int:
-    if library.has_compiler:
-        return _ON_CPU if imported("jax").default_backend() == "cpu" else _ON_DEVICE
-    return int(min(library.chunk, _ON_DEVICE))
 
 
 def _over_sums(
@@ -86,11 +74,9 @@ def _on_host(samples: Samples, removal: Removal, count: int | None) -> Arrays:
     found, coded = samples.arrays["clusters"], None
     if count is None:
         count, coded = labels.numbering(found) if found.size else (0, None)
-    engine = routes.engine_for(NUMPY, samples._replace(num_groups=count))
-    elements = _CODED * math.prod(samples.shape) // found.size if coded else math.inf
-    # All but kernels copy the samples, to line them up along one axis.
-    if (samples.axes != (0,) or len(samples.shape) > 2) and not isinstance(engine, Compiled):
-        elements = min(elements, _COPIED)
+    elements = _AT_A_TIME * math.prod(samples.shape) // found.size if coded else math.inf
+    if routes.copies_to_group(samples._replace(num_groups=count)):
+        elements = min(elements, _AT_A_TIME)
 
     def of_part(part: Samples) -> Arrays:
         own = part.arrays["clusters"]

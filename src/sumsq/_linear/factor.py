@@ -107,7 +107,7 @@ def merge(library: Library, parts: Factor) -> Factor:
 
 def by_blocks(library: Library, samples: Arrays) -> Factor:
     columns = 1 + samples["x"].shape[1] + samples["y"].shape[1]
-    rows = max(library.qr_block // columns, 16 * (1 + samples["x"].shape[1]))
+    rows = max(library.step // columns, 16 * (1 + samples["x"].shape[1]))
     found: Factor = routes.array_engine(library).fold(
         lambda block: triangular(library, of_samples(library, block)),
         functools.partial(merge, library),

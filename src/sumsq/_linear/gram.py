@@ -19,16 +19,13 @@ from .products import Guess, Sums, add_up
 from .solve import Model, design_of
 
 _MAX_INFLATION = 300.0  # of a column's variance by the others, and so of the rounding errors
-_WIDE = 12  # predictors, from which products beat a QR even of few rows
 _ROUNDING = Rounding.of(NUMPY)
 
 
-def tall_factor(samples: Arrays) -> Factor | None:
-    """None where there are few samples, or the result would lack digits."""
-    size, predictors = samples["x"].shape
-    probed = 4 * predictors + 256
-    if size < 4 * probed:
-        return _whole_factor(samples) if _WIDE <= predictors <= size // 4 else None
+def tall_factor(samples: Arrays, probed: int) -> Factor | None:
+    """With a probe of so many rows. None where the result would lack digits."""
+    if probed == (size := len(samples["x"])):
+        return _whole_factor(samples)
     picks = (size * _fractions(probed)).astype(np.intp)
     probe = factor.of_samples(NUMPY, {name: x[picks] for name, x in samples.items()})
     if not (probe.weight > 0 and np.isfinite(probe.rows).all()):

@@ -167,7 +167,8 @@ def _solution(library: Library, samples: Arrays, intercept: bool) -> Arrays:
 
 
 def factor_of(library: Library, samples: Arrays) -> Factor:
-    quick = gram.tall_factor(samples) if library is NUMPY else None
+    probed = routes.rows_to_probe(library, *samples["x"].shape)
+    quick = gram.tall_factor(samples, probed) if probed else None
     return quick or factor.by_blocks(library, samples)
 
 

@@ -37,7 +37,7 @@ class Pass:
 
     def fold(self, library: Library, function: Any, samples: Arrays, width: int, least: int) -> Any:
         """`merge` of `function` on blocks of at `least` so many rows, of `width` temporaries."""
-        rows = max(2 * library.qr_block // width, least)
+        rows = max(2 * library.step // width, least)
         return routes.array_engine(library).fold(
             function, lambda parts: self.merge(library, parts), samples, rows
         )
