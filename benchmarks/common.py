@@ -12,7 +12,7 @@ def seconds(call: Callable[[], Any], budget: float = 0.15, calls: int = 3) -> fl
     """The best of at least so many calls, after one to warm up."""
     call()
     times: list[float] = []
-    while len(times) < calls or sum(times) < budget:
+    while len(times) < calls or sum(times) - max(times) < budget:  # the second may compile too
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)

@@ -19,7 +19,8 @@ from ._base.static import (
 )
 from ._base.types import Array, Arrays, Axes, Axis, Pooled, Shape
 from ._decomposition import Decomposition
-from ._dispatch.summaries import from_state, merge_states
+from ._dispatch.shortcut import merge_states
+from ._dispatch.summaries import from_state
 from ._inputs import containers, pairing
 from ._inputs.arguments import check_num_groups, prepare
 from ._inputs.axes import check_axes, pooled_axes

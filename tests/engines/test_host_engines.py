@@ -218,8 +218,8 @@ def test_pooling_hides_no_bad_guess_and_no_bad_weight(xp, column):
             xp.fvu(y, pred, weights=where - 0.5, pooled=True)
 
 
-@only("numpy", "torch")
-@pytest.mark.parametrize("shape", [(20_000,), (300_000,), (40, 9000)], ids=str)
+@only("numpy", "llvm", "torch", "dask", "cuda-on-host", "cupy", "torch-cuda")
+@pytest.mark.parametrize("shape", [(20_000,), (300_000,), (600_000,), (40, 9000)], ids=str)
 def test_a_constant_whose_sum_overflows(xp, shape):
     y = np.full(shape, -1e308)
     assert not xp.decompose(y, y)["tss"].any()

@@ -141,7 +141,7 @@ def compiled_engine(
     if engine is None and memory.launch:
         engine = Cuda(memory, ArrayApi(library))
     elif engine is None and _has_llvm():
-        engine = Llvm(memory, ArrayApi(library), settings.task)
+        engine = Llvm(memory, ArrayApi(library), settings.task, library is not NUMPY)
     if engine is None or engine.memory.kind_of(list(arrays.values())) is None:
         return None
     is_served = needs_gradient or not any(map(library.needs_gradient, arrays.values()))

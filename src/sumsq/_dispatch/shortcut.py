@@ -11,16 +11,19 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import NUMPY, library_of
+from .._backends import NUMPY, Library, library_of
 from .._backends.memory import pattern_of
 from .._base.interrupts import imported
+from .._base.samples import Samples
 from .._base.shapes import collapsed, picker, without
 from .._base.types import Array, Arrays, Shape
+from .._engines.interface import Steps
 from .._inputs.arguments import prepare
 from .._inputs.placing import samples_of
 from .._stats import reports, streaming
 from .._stats.means import Covariances
-from .._stats.reports import Report
+from .._stats.reports import Report, merged_with_state
+from .._stats.statistic import Total
 from . import routes
 from .summaries import steps_of
 
@@ -74,6 +77,22 @@ def planned(
     return results
 
 
+def merge_states(library: Library, a: Array, b: Array) -> Array:
+    """`streaming.merge`, as one kernel where there is a compiler. All ways give the same bits."""
+    kind = (memory := library.memory) and memory.kind_of((a, b))
+    if not (plan := kind and routes.plans.get(kind)):
+        if not (kind and (engine := routes.merging_engine(library, a, b))):
+            return library.by_outputs(streaming.merge, a.ndim - 2, (), a, b)
+        # No term reads a sample: one state's fields stand for them, to give the outputs' shape.
+        given = {"state": a[..., None, None, :, :], "other": b[..., None, None, :, :]}
+        samples, steps = (
+            Samples({"y_true": a}, given, (a.ndim - 2, a.ndim - 1)),
+            Steps(merged_with_state),
+        )
+        plan = routes.plans[kind] = engine.plan_sum(samples, (a, a, b), Total(()), steps)
+    return plan((a, a, b))["packed"]
+
+
 def _unplanned(*arguments: Any) -> None:
     return None
 
@@ -93,9 +112,9 @@ def _kind_finder(x: Any) -> Callable[..., Any]:
 
 def _plan(report: Report, arrays: list[Array], options: tuple[Any, ...], state: Array) -> Any:
     try:
-        library, operands, layout = prepare({"y_true": arrays[0], "y_pred": arrays[1]}, *options)[
-            :3
-        ]
+        library, operands, layout, *_ = prepare(
+            {"y_true": arrays[0], "y_pred": arrays[1]}, *options
+        )
     except (TypeError, ValueError):
         return None
     samples = samples_of(library, operands, layout)

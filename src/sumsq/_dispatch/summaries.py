@@ -12,11 +12,9 @@ from .._inputs.axes import Layout
 from .._inputs.placing import samples_of
 from .._stats import streaming, wide
 from .._stats.means import Covariances
-from .._stats.reports import InFloat32, Report, merged_with_state
-from .._stats.statistic import Total, as_it_is
+from .._stats.reports import InFloat32, Report
+from .._stats.statistic import as_it_is
 from . import centred, routes
-
-_MERGING = Steps(merged_with_state)
 
 
 def summarize(call: Call, report: Report) -> Arrays:
@@ -85,14 +83,3 @@ def _from_state(
         given = {"baseline": library.full((), 0.0)}
     results = finished(library, averages.summary(), given, report, pooled)
     return {name: library.unwrap(x) for name, x in results.items()}
-
-
-def merge_states(library: Library, a: Array, b: Array) -> Array:
-    """`streaming.merge`, as one kernel where there is a compiler. All ways give the same bits."""
-    if (engine := routes.merging_engine(library, a, b)) is None:
-        return library.by_outputs(streaming.merge, a.ndim - 2, (), a, b)
-    # No term reads a sample: the fields of one state stand for them, to give the outputs' shape.
-    placed = (*a.shape[:-2], 1, 1, *streaming.SHAPE)
-    given = {"state": a.reshape(placed), "other": b.reshape(placed)}
-    samples = Samples({"y_true": a}, given, (a.ndim - 2, a.ndim - 1))
-    return library.run(lambda _: engine.sum(Total(()), samples, _MERGING)["packed"])

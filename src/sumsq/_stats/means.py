@@ -27,6 +27,9 @@ DIFFERENCES = {
     "pred_b_error": ("y_true", "pred_b"),
     "b_less_a": ("pred_b", "pred_a"),
 }
+_SHRUNK = (
+    2.0**-64
+)  # the weights of chunks' means, whose sum about a first pivot of 0 might overflow
 
 
 def max_cancellation(library: Library) -> float:
@@ -136,7 +139,9 @@ class Covariances(Means):
             yield "mse", error if weight is None else weight * error, error
 
     def summarize(self, library: Library, sums: Arrays, centre: Arrays) -> Arrays:
-        means = super().summarize(library, sums, centre)
+        return self._of_means(super().summarize(library, sums, centre), centre)
+
+    def _of_means(self, means: Arrays, centre: Arrays) -> Arrays:
         for name in COVARIANCES:
             if name in means:
                 means[name] = means[name] - means[name[0]] * means[name[1]]
@@ -180,11 +185,15 @@ class _OfChunks(Covariances):
         means = {k[-1]: (sample[k] - given[k]) + sample[k[-1]] for k in self.pivots}
         for name in self.names:
             if name in SERIES:
-                yield name, weight, means[name]
+                yield name, weight * _SHRUNK, means[name]
             elif name in COVARIANCES:
                 yield name, weight * sample[name] + (weight * means[name[0]]) * means[name[1]]
             else:
                 yield (name, sample[name]) if name == "count" else (name, weight, sample[name])
+
+    def summarize(self, library: Library, sums: Arrays, centre: Arrays) -> Arrays:
+        means = Means.summarize(self, library, sums, centre)
+        return self._of_means(means | {s: means[s] / _SHRUNK for s in SERIES if s in means}, centre)
 
 
 def series(sample: Sample, letter: str) -> Array:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from ..._base.shapes import picker
 from ..._base.types import Shape
 from ..compiled import Compiled, Launch, Stage
 from ..kernel import Kernel
@@ -32,12 +33,12 @@ class Cuda(Compiled):
 
     def compile(self, kernel: Kernel) -> Launch:
         text, pack, launch = source.write(kernel), kernel.pack, self.memory.launch
-        outputs = [axis for run in kernel.outputs for axis in run]
+        outputs_of = picker(sum(kernel.outputs, ()))
         record = np.dtype(f"V{8 * len(kernel.space.words)}")  # CuPy passes it by value
 
         def start(words: list[int], shares: int, shape: Shape, held: Any) -> None:
             # The caller's library allocates in stream order, so arrays may be freed once launched.
-            threads = shares * math.prod([shape[axis] for axis in outputs])
+            threads = shares * math.prod(outputs_of(shape))
             packed = np.frombuffer(pack(shares, threads, 0, 0, 0, *shape, *words), record)
             grid = (-(-threads // _THREADS_PER_BLOCK),)
             launch(text, source.NAME, source.OPTIONS, grid, (_THREADS_PER_BLOCK,), (packed,))

@@ -14,12 +14,13 @@ _MOST_SUMMARIES = 2**17  # of shares, in memory at a time
 
 @dataclass(frozen=True)
 class Llvm(Compiled):
-    """Shares and tiles depend on shapes and strides alone, so the threads cannot change a bit."""
+    """Shares and tiles depend on the arrays alone, so the threads cannot change a bit."""
 
     has_groups: ClassVar[bool] = True
     undivided: ClassVar[int] = 2**15
 
     task: int  # elements; waking a thread takes as long as a task does
+    is_awake: bool  # whether the arrays' library keeps threads spinning, as a rule
 
     def reads(self, x: Array) -> bool:
         return super().reads(x) and (self.memory.dtype(x) != "float16" or jit.has_float16())
@@ -29,9 +30,10 @@ class Llvm(Compiled):
         # No sum may take more than a few thousand additions one after another.
         is_short = kernel.space.labels or (kernel.along_samples and len(kernel.samples) == 1)
         fewest = -(-samples // (max(2**22, 1024 * groups) if is_short else 2**15))
-        if size < 4 * self.task and kernel.stores:
-            return fewest
         tasks = size // (self.task if kernel.stores else ALONE)  # a map's shares need no combining
+        if size < 4 * self.task and kernel.stores:  # too little to wake threads for
+            is_shared = self.is_awake and outputs <= NARROW and not kernel.space.labels
+            tasks = size // (2 * ALONE) if is_shared else 0
         most = min(_MOST_SUMMARIES // outputs, samples // 256)
         if kernel.space.labels:  # each share has a table for each group
             most = max(min(most // groups, 16), 1 + (outputs <= NARROW and samples >= 8 * groups))
