@@ -4,7 +4,9 @@ import functools
 import math
 from typing import NamedTuple
 
-from .._backends import Library
+import numpy as np
+
+from .._backends import NUMPY, Library
 from .._base.samples import weight_error
 from .._base.types import Array, Arrays
 from .._dispatch import routes
@@ -33,11 +35,10 @@ def keep_and_weights(library: Library, samples: Arrays) -> tuple[Array, Array]:
 def of_samples(library: Library, samples: Arrays, pivots: Array = None) -> Factor:
     """With a row for each sample, and yet to be `normalised`."""
     xp, size = library.xp, samples["x"].shape[0]
-    parts = [library.full((size, 1), 1.0), library.cast(samples["x"]), library.cast(samples["y"])]
-    columns, (keep, weights) = xp.concat(parts, axis=1), keep_and_weights(library, samples)
+    columns, (keep, weights) = _columns(library, samples), keep_and_weights(library, samples)
     if weights is None:
         count = weight = library.full((), size)
-        probe = columns[:: max(1, size // 256), :]
+        probe = columns[:: max(1, size // 64), :]
         shares = library.full((probe.shape[0], 1), 1 / max(probe.shape[0], 1))
     else:
         probe = columns = library.where(keep, columns, 0.0)
@@ -46,10 +47,19 @@ def of_samples(library: Library, samples: Arrays, pivots: Array = None) -> Facto
             raise weight_error(samples)
         shares = fractions(library, weights, weight)
     pivots = _pivots(library, probe, shares) if pivots is None else pivots
-    rows = columns - pivots
-    if weights is not None:
-        rows = rows * root(library, shares)
+    columns -= pivots
+    rows = columns if weights is None else columns * root(library, shares)
     return Factor(count, weight, pivots, rows, library.full(samples["y"].shape[1:], 0.0))
+
+
+def _columns(library: Library, samples: Arrays) -> Array:
+    """`[1 x y]`, as a new array."""
+    x, y = samples["x"], samples["y"]
+    ones = library.full((x.shape[0], 1), 1.0)
+    if library is not NUMPY:
+        return library.xp.concat([ones, library.cast(x), library.cast(y)], axis=1)
+    columns = np.empty((len(x), 1 + x.shape[1] + y.shape[1]))  # a copy less, and its page faults
+    return np.concat([ones, NUMPY.readable(x), NUMPY.readable(y)], 1, columns, casting="unsafe")
 
 
 def normalised(library: Library, factor: Factor) -> Factor:
