@@ -93,7 +93,7 @@ def engine_for(library: Library, samples: Samples, is_in_loop: bool = False) -> 
         return compiled if serves_groups(compiled, samples) else compiled.others
     if library is NUMPY and size and settings.engine != "array_api":
         return Blocks(library, settings.block, 4 * settings.small)
-    return array_engine(library, size)
+    return array_engine(library, size, is_vector=len(samples.shape) == 1)
 
 
 def is_small(library: Library, size: int) -> bool:
@@ -119,15 +119,15 @@ def are_many(outputs: Any) -> bool:
     return bool(math.prod(outputs) > settings.tile)
 
 
-def array_engine(library: Library, size: int = 0) -> ArrayApi:
-    """The library's own operations."""
+def array_engine(library: Library, size: int = 0, is_vector: bool = False) -> ArrayApi:
+    """The library's own operations. XLA's plain sums are the quicker on short vectors."""
     if not library.has_compiler:
         return ArrayApi(library)
-    xla = imported("sumsq._engines.xla")
+    xla, is_large = imported("sumsq._engines.xla"), size >= settings.worth_a_guess
     is_one_cpu = isinstance(library, imported("sumsq._backends.jax").OneCpu)
     engine: ArrayApi = xla.Xla(library)
-    if is_one_cpu and settings.engine != "array_api":
-        engine = xla.XlaCpu(library, size >= settings.worth_a_guess, size <= settings.tiny)
+    if is_one_cpu and settings.engine != "array_api" and (is_large or not is_vector):
+        engine = xla.XlaCpu(library, is_large, size <= settings.tiny)
     return engine
 
 
