@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _frames, _table
-from ._backends import NUMPY, Library, elementwise, library_of
+from ._backends import NUMPY, Library, library_of
 from ._base.interrupts import imported
 from ._base.shapes import UNKNOWN, shape_of
 from ._base.static import Labels, StaticInt, labels_in, refuse_tuple_arithmetic, static_labels
 from ._base.types import Array, Arrays, NanPolicy
+from ._dispatch.routes import by_outputs, elementwise
 from ._dispatch.summaries import summarize
 from ._engines.tree import tree_of
 from ._inputs import containers, pairing
@@ -215,7 +216,7 @@ def anova(
     of_state, of_averages = (_classical, _from_averages) if equal_var else (_welch, _welch_of)
     if call.library.is_double:
         packed = summarize(call, reports.TARGET_MOMENTS)["packed"]
-        squares = call.library.by_outputs(of_state, packed.ndim - 2, (0,), packed)
+        squares = by_outputs(call.library, of_state, packed.ndim - 2, (0,), packed)
     else:  # in one step, since a float32 state would round the means and weights of host data
         report = reports.TARGET_MOMENTS._replace(derive=of_averages, joins_groups=True)
         squares = summarize(call, report)

@@ -108,7 +108,7 @@ def moments(
             "moments needs num_groups, so that all batches number their groups alike: pass "
             "integers in range(num_groups) as groups"
         )
-    options = (axis, weights, where, nan_policy, groups, num_groups)
+    options = (axis, weights, where, nan_policy, groups, num_groups, None, False)
     found, names = _with_labels(reports.MOMENTS, y_true, y_pred, options)
     packed = found["packed"]
     return Moments(packed, static_int(0 if groups is None else packed.ndim - 2), names)
@@ -189,7 +189,7 @@ def r2(
 def _with_labels(
     report: reports.Report, y_true: Any, y_pred: Any, options: tuple[Any, ...]
 ) -> tuple[Arrays, Labels]:
-    if found := planned(report, y_true, y_pred, *options):
+    if found := planned(report, y_true, y_pred, options):
         return found, {}
     call = prepare({"y_true": y_true, "y_pred": y_pred}, *options)
     return summarize(call, report), labels_of(call, y_true, y_pred)
@@ -197,7 +197,7 @@ def _with_labels(
 
 def _score(name: str, report: reports.Report, y_true: Any, y_pred: Any, *options: Any) -> Array:
     """`options` are those of `prepare`, in its order."""
-    if found := planned(report, y_true, y_pred, *options):
+    if found := planned(report, y_true, y_pred, options):
         return found[name]
     if containers.is_dataset(y_true):
         by_variable = imported("sumsq._inputs.datasets").by_variable

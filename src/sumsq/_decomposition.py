@@ -5,9 +5,10 @@ import numbers
 from typing import Any, NamedTuple
 
 from . import _frames, _table
-from ._backends import Library, elementwise
+from ._backends import Library
 from ._base.static import Labels, StaticInt, labels_in, refuse_tuple_arithmetic
 from ._base.types import Array, Arrays
+from ._dispatch.routes import elementwise
 from ._stats.squares import adjusted, copy_of, correlation, kling_gupta, ratio, root, sum_of
 
 _ATTRIBUTES = (

@@ -104,18 +104,8 @@ def updated(
     metric: Options, packed: Array, y_true: Any, y_pred: Any, mask: Any, weights: Any, groups: Any
 ) -> Array:
     """The state with a batch added, in one step; or None if that takes `state_of` and `merged`."""
-    found = planned(
-        reports.UPDATE,
-        y_true,
-        y_pred,
-        metric.axis,
-        weights,
-        mask,
-        metric.nan_policy,
-        groups,
-        metric.num_groups,
-        state=packed,
-    )
+    options = (metric.axis, weights, mask, metric.nan_policy, groups, metric.num_groups)
+    found = planned(reports.UPDATE, y_true, y_pred, (*options, None, False), packed)
     return None if found is None else found["packed"]
 
 

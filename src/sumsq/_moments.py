@@ -19,6 +19,7 @@ from ._base.static import (
 )
 from ._base.types import Array, Arrays, Axes, Axis, Pooled, Shape
 from ._decomposition import Decomposition
+from ._dispatch import routes
 from ._dispatch.shortcut import merge_states
 from ._dispatch.summaries import from_state
 from ._inputs import containers, pairing
@@ -132,8 +133,8 @@ class Moments(NamedTuple):
         """
         axes = check_axes("axis", axis, len(_outputs(self)))
         library, group_axis = library_of(self.packed), _group_axis(self)
-        packed = library.by_outputs(
-            streaming.reduce, self.packed.ndim - 2, axes, self.packed, axes=axes
+        packed = routes.by_outputs(
+            library, streaming.reduce, self.packed.ndim - 2, axes, self.packed, axes=axes
         )
         grouping: StaticInt = ()
         if group_axis is not None and group_axis not in axes:
@@ -195,7 +196,7 @@ class Moments(NamedTuple):
             arrays["the state"] = _moved(library, self.packed)
         packed, value, *_ = move_to(library, arrays).values()
         value = library.xp.reshape(value, (1,) * packed.ndim)
-        packed = library.by_outputs(streaming.decay, packed.ndim - 2, (), packed, value)
+        packed = routes.by_outputs(library, streaming.decay, packed.ndim - 2, (), packed, value)
         return Moments(packed, self.grouping, self.names)
 
     def interval(
@@ -324,9 +325,11 @@ class Moments(NamedTuple):
 
 
 def report_on(moments: Moments, baseline: Any, pooled: Pooled, report: Report) -> Arrays:
-    axes = _pooled_axes(moments, pooled)
+    axes, ndim = _pooled_axes(moments, pooled), moments.packed.ndim - 2
     library, arrays = _with_baseline(moments, baseline)
-    return from_state(library, *arrays, pooled=axes, report=report)
+    options = {"pooled": axes, "report": report}
+    found: Arrays = routes.by_outputs(library, from_state, ndim, axes, *arrays, **options)
+    return found
 
 
 def _interval(
@@ -345,8 +348,16 @@ def _interval(
             f"pass a constant that broadcasts to {without(outputs, (axis,))}"
         )
     states = (packed, *[_in_one_library(library, packed, x)[2] for x in rivals])
-    found = library.by_outputs(
-        from_states, len(outputs), (axis, *axes), *states, *parts, axis=axis, pooled=axes, plan=plan
+    found = routes.by_outputs(
+        library,
+        from_states,
+        len(outputs),
+        (axis, *axes),
+        *states,
+        *parts,
+        axis=axis,
+        pooled=axes,
+        plan=plan,
     )
     units = found.pop("units")
     if library is NUMPY:

@@ -127,7 +127,7 @@ class FVU(MomentsMetric):
         if report is None or not isinstance(self.baseline, (int, float, type(None))):
             return None
         options = (self.axis, weights, mask, self.nan_policy, groups, self.num_groups)
-        found = planned(report, target, preds, *options, self.baseline, self.pooled, self.moments)
+        found = planned(report, target, preds, (*options, self.baseline, self.pooled), self.moments)
         return None if found is None else (found[name], found["packed"])
 
 
@@ -242,7 +242,7 @@ class _DropIn(MomentsMetric):
         options = (0, weights, mask, "propagate", None, None, None, is_pooled)
         is_traced = (preds.requires_grad or target.requires_grad) and records_gradients()
         series = (target.detach(), preds.detach()) if is_traced else (target, preds)
-        if (found := planned(report, *series, *options, self.moments)) is None:
+        if (found := planned(report, *series, options, self.moments)) is None:
             return None
         self._check_count(target.shape[0])
         score, dtype = found["score"], torch.promote_types(preds.dtype, target.dtype)

@@ -190,3 +190,12 @@ def test_all_this_under_query_planning():
         raise SystemExit(pytest.main({arguments!r}))
     """
     run_python(script, DASK_ARRAY__QUERY_PLANNING="True")
+
+
+def test_chunks_of_float32_jax_arrays():
+    jnp, da = pytest.importorskip("jax.numpy"), pytest.importorskip("dask.array")
+    y = np.random.default_rng(0).normal(size=4000).astype(np.float32)
+    pred = y + np.float32(0.1)
+    lazy = [da.from_array(x, 1000).map_blocks(jnp.asarray, meta=x[:0]) for x in (y, pred)]
+    expected = np.mean(np.float64(y - pred) ** 2) / np.float64(y).var()
+    np.testing.assert_allclose(sumsq.fvu(*lazy).compute(), expected, 1e-5)

@@ -223,3 +223,9 @@ def test_pooling_hides_no_bad_guess_and_no_bad_weight(xp, column):
 def test_a_constant_whose_sum_overflows(xp, shape):
     y = np.full(shape, -1e308)
     assert not xp.decompose(y, y)["tss"].any()
+
+
+@only("numpy", "torch", "dask", "cuda-on-host", "cupy", "torch-cuda")
+def test_a_tiny_mean_survives_the_combining_of_shares(xp):
+    y = np.full(600_000, 1.2345678e-305)
+    assert_close(xp.to_numpy(xp.call(sumsq.decompose, y, 0 * y).mean_error), y[0], 1e-12)

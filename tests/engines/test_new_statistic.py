@@ -69,6 +69,33 @@ def test_its_map(xp):
         assert_close(found[name], x, xp.tolerance, 1)
 
 
+@dataclass(frozen=True)
+class Loose(Statistic):
+    """What NumPy allows beyond the standard, which a kernel must allow too."""
+
+    def terms(self, library, sample, given):
+        e = sample["y_true"] - sample["y_pred"]
+        yield "masks", (e > 0) * e + (1.0 - (e > 1)) + e * (e < 0)
+        yield "flags", 1.0 * (((e > 0) == (e > 1)) & True) + (False | ((e > 0) + (e > 2)))
+        yield "chosen", library.xp.where(library.xp.where(e > 0, e > 3, e < -3), e, 0.5)
+        yield "powers", e**0 + e**2.0 + (e + 0.5) ** -2
+
+
+@only("numpy", "numpy-blocks", "llvm", "cuda-on-host")
+@pytest.mark.parametrize("size", [100, 50_000])
+def test_flags_as_numbers_and_any_whole_power(xp, size):
+    y = np.arange(size) % 11 - 5.0
+    samples = Samples({"y_true": y, "y_pred": 0 * y}, {}, (0,))
+
+    def on_engine(y):
+        return routes.engine_for(library_of(y), samples).sum(Loose(), samples)
+
+    with xp.context():
+        found = xp.invoke(on_engine, y)
+    for name, term in Loose().terms(library_of(y), samples.arrays, {}):
+        assert_close(found[name], term.sum(), 1e-12, name=name)
+
+
 ENGINES = {
     "numpy-blocks": "Blocks",
     "llvm": "Llvm",

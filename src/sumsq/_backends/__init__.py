@@ -1,8 +1,7 @@
 """Which array library holds an array. No library is imported that the user has not imported."""
 
 import sys
-from collections.abc import Callable
-from typing import Any, cast
+from typing import cast
 
 import array_api_compat
 import numpy as np
@@ -13,7 +12,7 @@ from .._base.versions import require
 from .base import Library
 from .numpy import NUMPY
 
-__all__ = ["NUMPY", "Library", "elementwise", "library_of"]
+__all__ = ["NUMPY", "Library", "library_of"]
 
 
 def library_of(x: Array) -> Library:
@@ -41,8 +40,3 @@ def library_of(x: Array) -> Library:
     xp, device = array_api_compat.array_namespace(x), array_api_compat.device(x)
     floats = xp.__array_namespace_info__().dtypes(device=device, kind="real floating")
     return Library(xp, device, floats.get("float64", xp.float32))
-
-
-def elementwise(function: Callable[..., Array], *arrays: Array, **static: Any) -> Array:
-    """`function(library, *arrays, **static)`, for arrays of one library and shape."""
-    return library_of(arrays[0]).by_outputs(function, arrays[0].ndim, (), *arrays, **static)

@@ -13,11 +13,10 @@ from torch.autograd import forward_ad
 
 from .._base import threads
 from .._base.interrupts import imported
-from .._base.types import Array, Arrays, Axes, Shape
+from .._base.types import Array, Arrays, Shape
 from .._base.versions import require
 from .base import Library, Result
 from .memory import BFLOAT16, Memory, layout_of, pattern_of
-from .numpy import NUMPY
 
 require("torch")  # here, since torch.compile would trace a call in `library_of`
 
@@ -42,18 +41,6 @@ class Torch(Library):
 
     def run(self, function: Callable[..., Result], *arrays: Any, **static: Any) -> Result:
         return function(self, *arrays, **static)
-
-    def by_outputs(
-        self, function: Callable[..., Any], ndim: int, dropped: Axes, *arrays: Array, **static: Any
-    ) -> Any:
-        # On a few numbers, NumPy's operations take a third of the time.
-        are_tensors = all(isinstance(x, torch.Tensor) for x in arrays)
-        if not (
-            views := are_tensors and self.host_views({str(k): x for k, x in enumerate(arrays)})
-        ):
-            return function(self, *arrays, **static)
-        found = NUMPY.run(function, *views.values(), **static)
-        return self.from_views(found) if isinstance(found, dict) else self.from_host(found)
 
     @property
     def memory(self) -> Memory | None:
@@ -158,6 +145,7 @@ class TorchMemory(Memory):
                     last, lengths = shape, (*lengths, *shape)
                 layout = x.is_contiguous() or layout_of(shape, x.stride(), 1)
                 is_traced = x.requires_grad and records_gradients()
+                # A shape that repeats the last is only noted; another gives its number of axes.
                 kinds += (x.dtype, x.device, is_same or -len(shape), layout, is_traced)
         except RuntimeError:  # sparse, nested or batched, and so without an address or a shape
             return None

@@ -1,6 +1,6 @@
-"""Every condition that picks a route, and the one switch that overrides them.
+"""Every condition that picks an engine, and the one switch that overrides them.
 
-A route depends on the arguments and on what is installed, and never on earlier calls.
+A result's bits depend on the arguments and on what is installed, and never on earlier calls.
 """
 
 import contextlib
@@ -13,7 +13,7 @@ from .._backends import NUMPY, Library, library_of
 from .._base.interrupts import imported
 from .._base.samples import Samples
 from .._base.shapes import size_along
-from .._base.types import Array, Arrays
+from .._base.types import Array, Arrays, Axes
 from .._engines.array_api import ArrayApi
 from .._engines.blocks import Blocks
 from .._engines.compiled import Compiled
@@ -23,6 +23,7 @@ from .._engines.llvm import Llvm, jit
 from .._engines.tiles import Tiled
 from .._inputs.gathering import move_to
 from .._inputs.narrowing import are_extreme
+from .._stats.reports import FVU, R2, Report
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,22 @@ def run(library: Library, function: Callable[..., Arrays], arrays: Arrays, **sta
     if library is NUMPY and isinstance(settings.engine, Compiled):
         return settings.engine.others.library.run(function, arrays, **static)
     return library.run(function, move_to(library, arrays), **static)
+
+
+def by_outputs(
+    library: Library, function: Any, ndim: int, dropped: Axes, *arrays: Any, **static: Any
+) -> Any:
+    """`Library.by_outputs`. On a few numbers, NumPy's operations take a third of PyTorch's time."""
+    is_own = library is NUMPY or library.has_compiler or any(isinstance(x, dict) for x in arrays)
+    if is_own or not (views := host_views(library, {str(k): x for k, x in enumerate(arrays)})):
+        return library.by_outputs(function, ndim, dropped, *arrays, **static)
+    found = NUMPY.run(function, *views.values(), **static)
+    return library.from_views(found) if isinstance(found, dict) else library.from_host(found)
+
+
+def elementwise(function: Callable[..., Array], *arrays: Array, **static: Any) -> Array:
+    """`function(library, *arrays, **static)`, for arrays of one library and shape."""
+    return by_outputs(library_of(arrays[0]), function, arrays[0].ndim, (), *arrays, **static)
 
 
 def host_views(library: Library, arrays: Arrays) -> Arrays | None:
@@ -164,6 +181,12 @@ def has_own_gradient(library: Library, operands: Arrays, num_groups: int | None)
         return False
     tensors = [x for x in operands.values() if library_of(x) is not NUMPY]
     return library.memory.kind_of(tensors) is not None
+
+
+def is_loss(library: Library, samples: Samples, report: Report) -> bool:
+    """Whether its gradient has a plan too: that of an `fvu` or `r2` in the predictions alone."""
+    needing = [name for name, x in samples.together().items() if library.needs_gradient(x)]
+    return needing == ["y_pred"] and report in (FVU, R2) and not samples.groups
 
 
 def products_engine(library: Library, tables: Arrays) -> Compiled | None:

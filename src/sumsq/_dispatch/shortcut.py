@@ -31,18 +31,7 @@ _kind_finders: dict[type, Callable[..., Any]] = {}
 
 
 def planned(
-    report: Report,
-    y_true: Any,
-    y_pred: Any,
-    axis: Any,
-    weights: Any,
-    where: Any,
-    nan_policy: Any,
-    groups: Any = None,
-    num_groups: Any = None,
-    baseline: Any = None,
-    pooled: Any = False,
-    state: Array = None,
+    report: Report, y_true: Any, y_pred: Any, options: tuple[Any, ...], state: Array = None
 ) -> Arrays | None:
     """The report's results, or None if the call must take the usual way, which has the errors.
 
@@ -52,6 +41,7 @@ def planned(
         return None
     if (kind_of := _kind_finders.get(type(y_true)) or _kind_finder(y_true)) is _unplanned:
         return None
+    axis, weights, where, nan_policy, groups, num_groups, baseline, pooled = options
     arrays = [y_true, y_pred]
     if type(baseline) in (float, int):
         baseline = library_of(y_true).from_host(np.array(baseline, float))
@@ -71,7 +61,7 @@ def planned(
     except TypeError:  # an option is a list
         return None
     except KeyError:
-        options = (axis, weights, where, nan_policy, groups, num_groups, baseline, pooled)
+        options = (*options[:6], baseline, pooled)
         plan = routes.plans[key] = _plan(report, arrays, options, state) or _unplanned
     results: Arrays | None = plan(arrays) if groups is None else plan(arrays, num_groups)
     return results
@@ -82,7 +72,7 @@ def merge_states(library: Library, a: Array, b: Array) -> Array:
     kind = (memory := library.memory) and memory.kind_of((a, b))
     if not (plan := kind and routes.plans.get(kind)):
         if not (kind and (engine := routes.merging_engine(library, a, b))):
-            return library.by_outputs(streaming.merge, a.ndim - 2, (), a, b)
+            return routes.by_outputs(library, streaming.merge, a.ndim - 2, (), a, b)
         # No term reads a sample: one state's fields stand for them, to give the outputs' shape.
         given = {"state": a[..., None, None, :, :], "other": b[..., None, None, :, :]}
         samples, steps = (
@@ -115,12 +105,12 @@ def _plan(report: Report, arrays: list[Array], options: tuple[Any, ...], state: 
         library, operands, layout, *_ = prepare(
             {"y_true": arrays[0], "y_pred": arrays[1]}, *options
         )
-    except (TypeError, ValueError):
+    except (TypeError, ValueError):  # which the usual way raises, in the caller's own terms
         return None
     samples = samples_of(library, operands, layout)
     read = [operands[name] for name in (*samples.arrays, *samples.given)]
     if [*map(id, read)] != [id(x) for x in arrays if x is not state] or 0 in layout.shape:
-        return None
+        return None  # an argument had to be converted or moved, or there is nothing to read
     if samples.groups and "forecast" in samples.arrays:  # which `arrays` has after the groups
         return None
     if state is not None:
@@ -129,10 +119,8 @@ def _plan(report: Report, arrays: list[Array], options: tuple[Any, ...], state: 
             return None
         placed = (*samples.groups, *collapsed(samples.shape, samples.axes)[len(samples.groups) :])
         samples.given["state"] = state.reshape(*placed, *streaming.SHAPE)
-    everything = samples.together()
-    needing = [name for name, x in everything.items() if library.needs_gradient(x)]
-    is_loss = needing == ["y_pred"] and report in (reports.FVU, reports.R2) and not samples.groups
-    engine = routes.compiled_engine(library, everything, is_loss)
+    is_loss = routes.is_loss(library, samples, report)
+    engine = routes.compiled_engine(library, samples.together(), is_loss)
     if engine is None or not routes.serves_groups(engine, samples):
         return None
 
@@ -147,15 +135,10 @@ def _plan(report: Report, arrays: list[Array], options: tuple[Any, ...], state: 
         plan = autograd.Loss(engine, samples, layout.merged, report, plan_of)
     else:
         plan = plan_of(report)
-    plan = functools.partial(_unwrapped, plan) if library is NUMPY else plan
     if not layout.pooled or samples.groups:
         return plan
     outputs = without(tuple(range(len(layout.shape))), layout.axes)
     return functools.partial(_unless_many, plan, picker(outputs))
-
-
-def _unwrapped(plan: Any, *arguments: Any) -> Arrays:
-    return {name: NUMPY.unwrap(x) for name, x in plan(*arguments).items()}
 
 
 def _unless_many(plan: Any, outputs_of: Callable[[Shape], Shape], arrays: Sequence[Array]) -> Any:

@@ -68,14 +68,6 @@ def from_state(
     library: Library, packed: Array, *baseline: Array, pooled: Axes, report: Report
 ) -> Arrays:
     """The report on a state's samples. A baseline, or each part, has the outputs' axes."""
-    return library.by_outputs(
-        _from_state, packed.ndim - 2, pooled, packed, *baseline, pooled=pooled, report=report
-    )
-
-
-def _from_state(
-    library: Library, packed: Array, *baseline: Array, pooled: Axes, report: Report
-) -> Arrays:
     averages = streaming.unpack(library, packed)
     given = {"baseline": library.cast(baseline[0])} if baseline else {}
     if baseline[1:]:  # rounded to two parts as the means are, so that equal ones differ by 0

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._backends import Library
-from .._base.samples import Samples, is_checked, weight_error
+from .._base.samples import LABELS, Samples, is_checked, weight_error
 from .._base.shapes import collapsed, size_along
 from .._base.types import Array, Arrays
 from .._stats.means import Means, max_cancellation
@@ -193,13 +193,11 @@ class ArrayApi(Engine):
         # Results do not depend on the centre, so neither do their derivatives.
         arrays = {name: library.constant(x) for name, x in samples.arrays.items()}
         if statistic.pivots:
-            centre, arrays = library.opaque(centre), self.unshared(arrays)
+            # No compiler may store what two passes have in common, except the tree of the labels.
+            arrays = {k: x if k in LABELS else library.opaque(x) for k, x in arrays.items()}
+            centre = library.opaque(centre)
         sums, summary = self.about(centre, statistic.for_centre(), samples.with_arrays(arrays, {}))
         return statistic.recentre(library, sums, summary, centre)
-
-    def unshared(self, arrays: Arrays) -> Arrays:
-        """The arrays, such that no compiler stores what two passes over them have in common."""
-        return arrays
 
     # Before and after
 

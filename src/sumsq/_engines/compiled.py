@@ -14,6 +14,7 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 
 from .._backends.memory import ITEMSIZES, Memory, pattern_of
+from .._backends.numpy import NumPy
 from .._base.samples import Samples, label_error, weight_error
 from .._base.shapes import picker, without
 from .._base.types import Array, Arrays, Shape
@@ -57,8 +58,7 @@ class Compiled(Engine):
         return self.memory.dtype(x) in ITEMSIZES
 
     def sum(self, statistic: Statistic, samples: Samples, steps: Steps = NO_STEPS) -> Arrays:
-        results = self._run(self.plan_sum, samples, statistic, steps)
-        return {name: self.others.library.unwrap(x) for name, x in results.items()}
+        return self._run(self.plan_sum, samples, statistic, steps)
 
     def map(self, statistic: Statistic, samples: Samples, like: str | None = None) -> Arrays:
         return self._run(self.plan_map, samples, statistic, like)
@@ -77,7 +77,10 @@ class Compiled(Engine):
         self, samples: Samples, arrays: Sequence[Array], statistic: Statistic, steps: Steps
     ) -> Plan:
         """`sum` for calls of this kind. `arrays` may lack axes of length 1 that `samples` has."""
-        return Stage(self, Space(self.memory, samples, arrays), statistic, steps).plan
+        plan = Stage(self, Space(self.memory, samples, arrays), statistic, steps).plan
+        if not isinstance(self.others.library, NumPy):
+            return plan
+        return lambda *given: {name: x[()] for name, x in plan(*given).items()}
 
     def plan_map(
         self, samples: Samples, arrays: Sequence[Array], statistic: Statistic, like: str | None

@@ -27,6 +27,11 @@ def _operator(operation: str, *, swap: bool = False) -> Callable[..., Any]:
         found = tuple(map(as_expression, operands[::-1] if swap else operands))
         if operation == "*" and [x.source for x in found[0].operands[1:]] == [1, 0]:
             return _operator("where")(found[0].operands[0], found[1], 0.0)  # a mask's weight
+        if operation == "+" and all(x.is_flag for x in found):  # as in NumPy
+            return found[0] | found[1]
+        flags = len(found) if operation in "&|^~" else int(operation == "where")
+        conditions = [x if x.is_flag else x != 0 for x in found[:flags]]
+        found = (*conditions, *map(SYMBOLIC.cast, found[flags:]))
         return Expression(operation, found, is_flag=operation in FLAG_OPERATIONS)
 
     return apply
@@ -51,10 +56,14 @@ class Expression:
     __lt__, __le__, __eq__, __ne__, __and__, __or__, __xor__, __invert__ = map(
         _operator, FLAG_OPERATIONS
     )
+    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
     __gt__, __ge__ = _operator("<", swap=True), _operator("<=", swap=True)
 
-    def __pow__(self, exponent: int) -> Any:
-        return functools.reduce(operator.mul, [self] * exponent)
+    def __pow__(self, exponent: float) -> Any:
+        if exponent % 1:
+            raise TypeError("a statistic can take only whole powers: use library.xp.sqrt for roots")
+        power = functools.reduce(operator.mul, [self] * abs(int(exponent)) or [as_expression(1)])
+        return 1 / power if exponent < 0 else power
 
     def __bool__(self) -> bool:
         raise TypeError("a statistic cannot branch on a value: choose with library.where")

@@ -18,7 +18,7 @@ from .._base.shapes import collapsed
 from .._base.types import Array, Axes, Shape
 from .._stats.statistic import as_samples
 
-SHARES, LENGTHS = 0, 5  # the numbers of words
+LENGTHS = 5  # the word with the length of the first axis
 GROUPS = (0,)  # the axes of a space with labels along which no sample lies
 
 

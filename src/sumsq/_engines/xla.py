@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._base.samples import LABELS, Samples
+from .._base.samples import Samples
 from .._base.shapes import size_along
 from .._base.types import Array, Arrays
 from .._stats.statistic import Statistic, Terms, product
@@ -28,10 +28,6 @@ class Xla(ArrayApi):
     def _starts_from_a_sample(self, samples: Samples) -> bool:
         """Nor if it may have to travel between devices."""
         return super()._starts_from_a_sample(samples) and jax.device_count() == 1
-
-    def unshared(self, arrays: Arrays) -> Arrays:
-        labels = {name: x for name, x in arrays.items() if name in LABELS}  # whose tree is shared
-        return {name: labels.get(name, self.library.opaque(x)) for name, x in arrays.items()}
 
     def fold(
         self,

@@ -57,7 +57,7 @@ def _over_sums(
     """`sums` has a row for each cluster."""
     within = tuple([1 + axis for axis in units.among(pooled, samples.axes)])
     ndim = sums["weight"].ndim
-    table = library.by_outputs(units.of_each_cluster, ndim, within, sums, pooled=within)
+    table = routes.by_outputs(library, units.of_each_cluster, ndim, within, sums, pooled=within)
     results = without(samples.shape, samples.axes + pooled)
     scaled = library.xp.reshape(samples.given["scaled"], (1, *results))
     return units.over_table(library, table, scaled, (0,), plan)

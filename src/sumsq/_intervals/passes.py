@@ -62,8 +62,8 @@ def _two_passes(library: Library, plan: Plan, samples: Samples, pooled: Axes) ->
         samples = centred.with_same_fvu(library, samples)
     ndim, within = len(samples.outputs), units.among(pooled, samples.axes)
     known = _first_passes(library, samples, plan)
-    own = library.by_outputs(estimates.of_each_output, ndim, (), known[0])
-    found = library.by_outputs(estimates.scores, ndim, within, *known, pooled=within)
+    own = routes.by_outputs(library, estimates.of_each_output, ndim, (), known[0])
+    found = routes.by_outputs(library, estimates.scores, ndim, within, *known, pooled=within)
     score = found.pop("score")
     given = {
         name: library.xp.reshape(x, collapsed(samples.shape, merged))
@@ -74,8 +74,8 @@ def _two_passes(library: Library, plan: Plan, samples: Samples, pooled: Axes) ->
     add = units.over_windows if plan.lags else units.over_samples
     add = clusters.over_clusters if removal.is_cluster else add
     sums = add(library, samples.with_arrays(samples.arrays, given), removal, plan, pooled)
-    results: Arrays = library.by_outputs(
-        estimates.bounds, ndim - len(pooled), (), sums, score, found["gain"], plan=plan
+    results: Arrays = routes.by_outputs(
+        library, estimates.bounds, ndim - len(pooled), (), sums, score, found["gain"], plan=plan
     )
     return results
 

@@ -35,7 +35,9 @@ def over_windows(
 ) -> Arrays:
     table, scaled, (axis,) = _of_each_sample(library, samples, removal, pooled)
     ndim = scaled.ndim
-    sums: Arrays = library.by_outputs(_windows, ndim, (axis,), table, scaled, axis=axis, plan=plan)
+    sums: Arrays = routes.by_outputs(
+        library, _windows, ndim, (axis,), table, scaled, axis=axis, plan=plan
+    )
     return sums
 
 

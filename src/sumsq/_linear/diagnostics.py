@@ -7,10 +7,11 @@ import numpy as np
 
 from .. import _frames, _table
 from .._anova import on_host
-from .._backends import elementwise, library_of
+from .._backends import library_of
 from .._base.interrupts import imported
 from .._base.static import Labels, labels_in, refuse_tuple_arithmetic
 from .._base.types import Array, Arrays
+from .._dispatch.routes import elementwise
 from .._stats.squares import copy_of
 
 _LEVEL = 0.05

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from .. import _table
-from .._backends import NUMPY, elementwise, library_of
+from .._backends import NUMPY, library_of
 from .._base.shapes import shape_of
 from .._base.static import Labels, StaticInt, labels_in, static_int, static_labels
 from .._base.types import Array, Arrays
@@ -245,7 +245,7 @@ class RidgeFit(NamedTuple):
 
     def _by_target(self, name: str) -> Array:
         x = self.solution[name]
-        return elementwise(copy_of, x[..., 0] if self.is_single else x)
+        return routes.elementwise(copy_of, x[..., 0] if self.is_single else x)
 
     def _check_folds(self, least: int) -> None:
         if (folds := self.sums["weight"].shape[-1]) == 1:

@@ -27,9 +27,7 @@ DIFFERENCES = {
     "pred_b_error": ("y_true", "pred_b"),
     "b_less_a": ("pred_b", "pred_a"),
 }
-_SHRUNK = (
-    2.0**-64
-)  # the weights of chunks' means, whose sum about a first pivot of 0 might overflow
+_SHRUNK = 2.0**-64
 
 
 def max_cancellation(library: Library) -> float:
@@ -185,7 +183,8 @@ class _OfChunks(Covariances):
         means = {k[-1]: (sample[k] - given[k]) + sample[k[-1]] for k in self.pivots}
         for name in self.names:
             if name in SERIES:
-                yield name, weight * _SHRUNK, means[name]
+                yield name, weight, means[name]
+                yield "shrunk " + name, weight * _SHRUNK, means[name]
             elif name in COVARIANCES:
                 yield name, weight * sample[name] + (weight * means[name[0]]) * means[name[1]]
             else:
@@ -193,7 +192,11 @@ class _OfChunks(Covariances):
 
     def summarize(self, library: Library, sums: Arrays, centre: Arrays) -> Arrays:
         means = Means.summarize(self, library, sums, centre)
-        return self._of_means(means | {s: means[s] / _SHRUNK for s in SERIES if s in means}, centre)
+        for s in SERIES:
+            if s in means:  # about the first pivot, which is 0, the plain sum may overflow
+                restored = means.pop("shrunk " + s) / _SHRUNK
+                means[s] = library.xp.where(library.xp.isfinite(means[s]), means[s], restored)
+        return self._of_means(means, centre)
 
 
 def series(sample: Sample, letter: str) -> Array:

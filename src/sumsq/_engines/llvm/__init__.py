@@ -26,19 +26,24 @@ class Llvm(Compiled):
         return super().reads(x) and (self.memory.dtype(x) != "float16" or jit.has_float16())
 
     def shares(self, stage: Stage, samples: int, outputs: int, groups: int, launches: int) -> int:
-        kernel, size = stage.kernel, samples * outputs
-        # No sum may take more than a few thousand additions one after another.
-        is_short = kernel.space.labels or (kernel.along_samples and len(kernel.samples) == 1)
+        kernel, size, labels = stage.kernel, samples * outputs, stage.space.labels
+        # For accuracy: no sum may take more than a few thousand additions one after another.
+        is_short = labels or (kernel.along_samples and len(kernel.samples) == 1)
         fewest = -(-samples // (max(2**22, 1024 * groups) if is_short else 2**15))
-        tasks = size // (self.task if kernel.stores else ALONE)  # a map's shares need no combining
-        if size < 4 * self.task and kernel.stores:  # too little to wake threads for
-            is_shared = self.is_awake and outputs <= NARROW and not kernel.space.labels
-            tasks = size // (2 * ALONE) if is_shared else 0
+        # For memory: each share has a summary of each output and group.
         most = min(_MOST_SUMMARIES // outputs, samples // 256)
-        if kernel.space.labels:  # each share has a table for each group
-            most = max(min(most // groups, 16), 1 + (outputs <= NARROW and samples >= 8 * groups))
-        for_threads = min(min(tasks, 256) // -(-outputs // WIDE), most)
-        return max(fewest, 1 << for_threads.bit_length() >> 1)  # a power of 2 splits evenly
+        if labels:
+            is_worth_two = outputs <= NARROW and samples >= 8 * groups
+            most = max(min(most // groups, 16), 2 if is_worth_two else 1)
+        # For threads, unless the tiles give them enough tasks.
+        if not kernel.stores:  # a map, whose shares need no combining
+            tasks = size // ALONE
+        elif size >= 4 * self.task:
+            tasks = size // self.task
+        else:
+            tasks = size // (2 * ALONE) if self.is_awake and outputs <= NARROW and not labels else 0
+        wanted = min(min(tasks, 256) // -(-outputs // WIDE), most)
+        return max(fewest, 2 ** wanted.bit_length() // 2)  # a power of 2 splits evenly
 
     def compile(self, kernel: Kernel) -> Launch:
         return Launcher(kernel, self.memory, 4 * self.task).launch

@@ -11,7 +11,7 @@ from typing import Any
 from ..kernel import ALL, BAD_LABEL, Kernel
 from ..places import GROUPS
 from .builder import Int
-from .loops import Loops
+from .loops import SCRATCH, Loops
 from .vectors import ZEROS, Vectors, element_of
 
 _RUN = 1024  # samples
@@ -26,7 +26,7 @@ class GroupLoops(Loops):
         self.labels, self.groups = kernel.space.labels, self.length(GROUPS)
         self.read, self.depth = [*self.read, self.labels], self.depth + (not kernel.along_samples)
         self.tables: list[Int] = []  # of each lane, where those differ
-        self.scratch = self.function.word(3)
+        self.scratch = self.function.word(SCRATCH)
 
     def _table(self, group: Int) -> Int:
         return self.scratch + group * self.tile * (8 * self.depth)

@@ -17,13 +17,20 @@ from . import jit
 from .builder import Function, Int, Variable
 from .vectors import ZEROS, Vectors
 
+SHARES, JOB, JOBS, SCRATCH, WIDEST = range(LENGTHS)  # words; the last is of outputs in a tile
 _BLOCK = 4096  # elements, which stay in the first cache
 _AHEAD = 4096  # bytes
 _CACHED = 2**15  # elements, below which asking for them ahead only costs time
 
 
 class Loops:
-    """The engine's own words are: job, jobs, the scratch, and the most outputs in a tile."""
+    """Each method writes code, and leaves to those that it calls where that code stands.
+
+    Attributes:
+        corner, columns, share: The task's first output, how many it has, and its share.
+        table: The address of their `slots`.
+        block_at, upcoming: For each place, the address of the block and of what to prefetch.
+    """
 
     def __init__(self, kernel: Kernel, together: int = 16) -> None:
         self.kernel, self.function, self.counts = kernel, Function(), kernel.counts()
@@ -44,7 +51,7 @@ class Loops:
 
     def text(self) -> str:
         f, kernel = self.function, self.kernel
-        shares, job, jobs, self.table, widest = map(f.word, range(LENGTHS))
+        shares, job, jobs, self.table, widest = map(f.word, (SHARES, JOB, JOBS, SCRATCH, WIDEST))
         width, samples = self.length(self.across), self.length(*kernel.samples)
         tiles = width.parts_of(widest)
         self.tile = tile = width.parts_of(tiles).parts_of(self.together) * self.together

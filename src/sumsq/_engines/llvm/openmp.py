@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 from . import jit
 from .builder import Function
+from .loops import JOB, JOBS, SCRATCH
 
 _TEAM = struct.Struct("6q")  # the words that come before the kernel's
 
@@ -24,8 +25,8 @@ def _member() -> str:
     own = f.int(f.value(f"ptrtoint ptr {f.value(f'alloca i64, i64 {count}')} to i64"))
     with f.range(0, count) as k:
         own[k] = f.int(f.value("ptrtoint ptr %words to i64"))[k + 6]
-    jobs = own[2].at_most(jobs)  # a smaller team would make OpenMP end its other threads
-    own[1], own[2], own[3] = job, jobs, own[3] + part * job
+    jobs = own[JOBS].at_most(jobs)  # a smaller team would make OpenMP end its other threads
+    own[JOB], own[JOBS], own[SCRATCH] = job, jobs, own[SCRATCH] + part * job
     with f.when(job < jobs):
         found = f.value(f"call i64 {kernel.pointer()}(ptr {own.pointer()})")
         f.value(f"atomicrmw or ptr {faults.pointer()}, i64 {found} monotonic")
