@@ -79,11 +79,11 @@ def pattern_of(lengths: Shape) -> Shape:
 
 @functools.lru_cache(256)
 def layout_of(shape: Shape, strides: Shape, itemsize: int) -> Hashable:
-    """The short strides, the order of all, and which axes continue which."""
+    """The short strides, the order of all, and which axes continue which. Text keeps its hash."""
     limit = SHORT * itemsize
     pairs = [
         (abs(outer) < abs(inner), outer == inner * n)
         for outer in strides
         for inner, n in zip(strides, shape, strict=True)
     ]
-    return *[stride if 0 <= stride < limit else limit for stride in strides], *pairs
+    return str(([stride if 0 <= stride < limit else limit for stride in strides], pairs))

@@ -126,6 +126,7 @@ class Stage:
         following = dict.fromkeys(space.axes, ndim) | dict.fromkeys(space.axes[:1], ndim + 1)
         self._following = picker(tuple([following.get(axis, axis) for axis in range(ndim)]))
         self._makers = functools.lru_cache(16)(self._makers_for)
+        self.shares = functools.lru_cache(64)(self._shares_for)
 
     def plan(self, arrays: Sequence[Array], *groups: int) -> Arrays:
         engine, shape = self.engine, (*groups, *arrays[0].shape)
@@ -151,7 +152,7 @@ class Stage:
             return following.run(words, shape, launches - 1, held) | results
         return results if table is None else dict(zip(self.rows, table, strict=True)) | results
 
-    def shares(self, shape: Shape, launches: int) -> int:
+    def _shares_for(self, shape: Shape, launches: int) -> int:
         if (size := math.prod(shape)) <= self.engine.undivided:
             return 1
         results, groups = math.prod(self._outputs_of(shape)), shape[0] if self.space.labels else 1
