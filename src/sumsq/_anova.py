@@ -275,15 +275,16 @@ def _classical(library: Library, packed: Array, with_welch: bool = False) -> Arr
         packed = streaming.empty(library, outputs=(1, *packed.shape[1:-2]))
     count, weights, pivots, values = streaming.unpack(library, packed)
     sums = {"count": count, "weight": weights, "groups": library.cast(weights != 0)}
-    sums = tree_of(library).sum_arrays(sums, (0,))
+    tree = tree_of(library)
+    sums = tree.sum_arrays(sums, (0,))
     shares = library.divide(weights, library.where(sums["weight"] != 0, sums["weight"], 1.0))
     # About the heaviest group, so that equal means differ by exactly 0.
     is_heaviest = weights == xp.max(weights, axis=0, keepdims=True)
     pivot = xp.max(xp.where(is_heaviest, pivots["y"], -math.inf), axis=0, keepdims=True)
     means = xp.where(weights != 0, library.opaque(pivots["y"] - pivot) + values["y"], 0.0)
-    means = means - tree_of(library).sum_arrays({"mean": shares * means}, (0,))["mean"]
+    means = means - tree.sum_arrays({"mean": shares * means}, (0,))["mean"]
     parts = {"explained": shares * means * means, "residual": shares * values["yy"]}
-    squares = tree_of(library).sum_arrays(parts, (0,)) | {
+    squares = tree.sum_arrays(parts, (0,)) | {
         "weight": sums["weight"],
         "df_model": xp.where(sums["groups"] > 0, sums["groups"] - 1, 0.0),
         "df_resid": sums["count"] - sums["groups"],

@@ -125,22 +125,23 @@ def _interval(
             "clusters and lags are two accounts of how samples depend on each other: pass only one"
         )
     call = prepare(given if clusters is None else given | {"clusters": clusters}, *options)
-    count = None if clusters is None else _count_clusters(call)
+    is_on_host = clusters is not None and _is_on_host(call)
+    count = None if clusters is None else _count_clusters(call, is_on_host)
     found = from_samples(call, Plan(models, level, count, _checked_lags(lags, call.layout)))
     units = found.pop("units")
-    if clusters is not None and groups is None and _is_on_host(call):
+    if is_on_host and groups is None:
         check_clusters(np.asarray(units).max(initial=0))  # masks may have left only one
     series = (given["y_true"], given[models[0]])
     found = {name: labelled(x, name, call, *series, groups) for name, x in found.items()}
     return Interval(**found, names=labels_of(call, *series))
 
 
-def _count_clusters(call: Call) -> int | None:
+def _count_clusters(call: Call, is_on_host: bool) -> int | None:
     """If they have codes, which host labels get here unless the passes run on the host too."""
     found, count = call.operands["clusters"], call.num_clusters
     if library_of(found).is_lazy:
         raise TypeError("clusters must not be lazy: pass clusters.compute()")
-    if count is None and library_of(found) is NUMPY and not _is_on_host(call):
+    if count is None and library_of(found) is NUMPY and not is_on_host:
         call.operands["clusters"], labels = factorize("clusters", found)
         count = len(labels)
     check_clusters(count)

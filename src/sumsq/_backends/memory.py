@@ -56,9 +56,8 @@ class Memory:
         """With the order of axes of `x`, too."""
         return self.xp.empty_like(x)
 
-    def maker(self, shape: Shape, moved: int) -> Callable[[], Array]:
-        """A quick way to `empty(shape)`, with so many of its first axes then moved to the end."""
-        order = (*range(moved, len(shape)), *range(moved))
+    def maker(self, shape: Shape, order: Shape) -> Callable[[], Array]:
+        """A quick way to `empty(shape).transpose(order)`."""
         return lambda: self.empty(shape).transpose(order)
 
     def openmp(self) -> tuple[str, int] | None:

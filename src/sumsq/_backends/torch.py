@@ -164,8 +164,7 @@ class TorchMemory(Memory):
     def empty(self, shape: Sequence[int]) -> Array:
         return torch.empty(shape, dtype=torch.float64, device=self.device)
 
-    def maker(self, shape: Shape, moved: int) -> Callable[[], Array]:
-        order = (*range(moved, len(shape)), *range(moved))
+    def maker(self, shape: Shape, order: Shape) -> Callable[[], Array]:
         if math.prod(shape) > 2**16:  # too large to keep a model of
             lengths, layout = [shape[k] for k in order], np.argsort(order).tolist()
             options = {"dtype": torch.float64, "device": self.device}

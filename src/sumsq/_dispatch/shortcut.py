@@ -22,7 +22,7 @@ from .._inputs.arguments import prepare
 from .._inputs.placing import samples_of
 from .._stats import reports, streaming
 from .._stats.means import Covariances
-from .._stats.reports import Report, merged_with_state
+from .._stats.reports import Report
 from .._stats.statistic import Total
 from . import routes
 from .summaries import steps_of
@@ -75,12 +75,13 @@ def merge_states(library: Library, a: Array, b: Array) -> Array:
             return routes.by_outputs(library, streaming.merge, a.ndim - 2, (), a, b)
         # No term reads a sample: one state's fields stand for them, to give the outputs' shape.
         given = {"state": a[..., None, None, :, :], "other": b[..., None, None, :, :]}
-        samples, steps = (
-            Samples({"y_true": a}, given, (a.ndim - 2, a.ndim - 1)),
-            Steps(merged_with_state),
-        )
-        plan = routes.plans[kind] = engine.plan_sum(samples, (a, a, b), Total(()), steps)
+        samples = Samples({"y_true": a}, given, (a.ndim - 2, a.ndim - 1))
+        plan = routes.plans[kind] = engine.plan_sum(samples, (a, a, b), Total(()), Steps(_merged))
     return plan((a, a, b))["packed"]
+
+
+def _merged(library: Library, summary: Arrays, given: Arrays) -> Arrays:
+    return {"packed": streaming.merge(library, given["state"], given["other"])}
 
 
 def _unplanned(*arguments: Any) -> None:

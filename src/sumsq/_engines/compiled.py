@@ -78,9 +78,9 @@ class Compiled(Engine):
     ) -> Plan:
         """`sum` for calls of this kind. `arrays` may lack axes of length 1 that `samples` has."""
         plan = Stage(self, Space(self.memory, samples, arrays), statistic, steps).plan
-        if not isinstance(self.others.library, NumPy):
+        if not isinstance(library := self.others.library, NumPy):  # only it has scalars
             return plan
-        return lambda *given: {name: x[()] for name, x in plan(*given).items()}
+        return lambda *given: {name: library.unwrap(x) for name, x in plan(*given).items()}
 
     def plan_map(
         self, samples: Samples, arrays: Sequence[Array], statistic: Statistic, like: str | None
@@ -160,10 +160,12 @@ class Stage:
 
     def _makers_for(self, outputs: Shape) -> list[tuple[str, Callable[[], Array]]]:
         """A result has its fields last, but each field's outputs lie side by side."""
-        return [
-            (name, self.engine.memory.maker((*fields, *outputs), len(fields) * (name != _TABLE)))
-            for name, fields in self.fields.items()
-        ]
+        makers = []
+        for name, fields in self.fields.items():
+            shape, moved = (*fields, *outputs), 0 if name == _TABLE else len(fields)
+            order = (*range(moved, len(shape)), *range(moved))
+            makers.append((name, self.engine.memory.maker(shape, order)))
+        return makers
 
     @functools.cached_property
     def _at_once(self) -> tuple[Launch, "Stage | None"]:

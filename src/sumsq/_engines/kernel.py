@@ -19,7 +19,7 @@ import numpy as np
 
 from .._backends.memory import SHORT
 from .._base.samples import all_count_once, is_checked
-from .._base.types import Arrays, Axes
+from .._base.types import Axes
 from .._stats.statistic import Finish, Statistic
 from .expression import SYMBOLIC, Expression, Fields, as_expression, in_order, terms_of
 from .places import GROUPS, Place, Space
@@ -50,7 +50,7 @@ class Formulas:
         self.results = finish(SYMBOLIC, summary, given)
         self.is_valid = sums["weight"] < math.inf if is_checked(space.roles) else None
         self.is_settled = statistic.is_settled(SYMBOLIC, sums, summary, centre) if centre else None
-        self.recentred: Arrays = centre and statistic.recentre(SYMBOLIC, sums, summary, centre)
+        self.recentred = statistic.recentre(SYMBOLIC, sums, summary, centre) if centre else {}
         # Among weights, the first sample may be a fill value, or weigh next to nothing.
         is_plain = all_count_once(arrays, space.omit_nan) and not space.labels
         self.first_round = ALL if not statistic.pivots else ONE_SAMPLE if is_plain else A_FEW

@@ -38,15 +38,15 @@ def over_clusters(
         own = samples.apart(arrays)
         return finish(own, _at_once(library, own, removal, plan.clusters))
 
+    if (rows := routes.cluster_block(library, samples, plan.clusters)) is None:
+        return at_once(samples.together())
+
     def in_blocks(arrays: Arrays) -> Arrays:
         own = samples.apart(arrays)
-        assert rows
         if plan.clusters is not None:
             return finish(own, _in_any_order(library, own, removal, rows, plan.clusters))
         return _in_label_order(library, own, removal, rows, functools.partial(finish, own))
 
-    if (rows := routes.cluster_block(library, samples, plan.clusters)) is None:
-        return at_once(samples.together())
     # Backwards, each block would fill a gradient for all samples, which takes quadratic time.
     return library.unless_differentiated(in_blocks, at_once, samples.together())
 

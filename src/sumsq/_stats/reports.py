@@ -49,8 +49,7 @@ def _without_weight(library: Library, squares: Arrays, given: Arrays) -> Arrays:
 
 
 def merged_with_state(library: Library, batch: Arrays, given: Arrays) -> Arrays:
-    packed = given["other"] if "other" in given else batch["packed"]
-    return {"packed": streaming.merge(library, given["state"], packed)}
+    return {"packed": streaming.merge(library, given["state"], batch["packed"])}
 
 
 @dataclass(frozen=True)
